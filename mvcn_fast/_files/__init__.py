@@ -1,0 +1,1 @@
+"""Users' files: images, listings and atomic writes. Needs no torch."""

@@ -1,0 +1,1 @@
+"""Classifiers as modules: heads, labels, preprocessing and saving. Needs timm."""

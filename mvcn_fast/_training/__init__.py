@@ -1,0 +1,1 @@
+"""Learners, their data and their callbacks. Needs fastai."""
