@@ -1,0 +1,30 @@
+"""Builds the package from the metadata in settings.ini."""
+
+from configparser import ConfigParser, ExtendedInterpolation
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+parser = ConfigParser(interpolation=ExtendedInterpolation())
+parser.read("settings.ini", encoding="utf-8")
+settings = parser["DEFAULT"]
+readme = Path("README.md")
+
+setup(
+    name=settings["lib_name"],
+    version=settings["version"],
+    description=settings["description"],
+    long_description=readme.read_text(encoding="utf-8") if readme.exists() else settings["description"],
+    long_description_content_type="text/markdown",
+    author=settings["author"],
+    license_expression=settings["license"],
+    keywords=settings["keywords"].split(),
+    python_requires=f">={settings['min_python']}",
+    install_requires=settings["requirements"].split(),
+    extras_require={
+        extra: settings[f"{extra}_requirements"].split() for extra in ("onnx", "distributed", "test", "dev")
+    },
+    entry_points={"console_scripts": settings["console_scripts"].split()},
+    packages=find_packages(include=["mvcn_fast*"]),
+    package_data={"mvcn_fast": ["py.typed"]},
+)
