@@ -1,0 +1,134 @@
+"""Turn the user's folders or table into checked samples, and name every mistake before the work starts."""
+
+import hashlib
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._files.folders import find_images, read_folders
+from mvcn_fast._files.images import find_unreadable, has_image_suffix
+from mvcn_fast._files.samples import Listing, Sample, Split, abridge
+from mvcn_fast._files.table import read_csv, read_frame
+
+__all__ = ["Sample", "Split", "find_images", "read_split"]
+
+
+def read_split(
+    data: Any,
+    *,
+    fn_col: int | str = 0,
+    label_col: int | str = 1,
+    folder: str | Path | None = None,
+    skip_unreadable: bool = False,
+    allow_conflicts: bool = False,
+) -> Split:
+    """Read class folders, a CSV file or a DataFrame into samples, sorted by label and then by absolute path.
+
+    A table's file names are relative to `folder`, else to the CSV's own folder, else to the working directory.
+    `allow_conflicts` admits one image under two labels, which public data sets have. A `Split` is returned as it is.
+    """
+    if isinstance(data, Split):
+        return data
+    listing = _list(data, fn_col, label_col, folder)
+    source = data if isinstance(data, str | os.PathLike) else "the DataFrame"
+    mistakes = listing.mistakes
+
+    paths = sorted({sample.image for sample in listing.train + listing.valid}, key=str)
+    unreadable = find_unreadable(paths)
+    if paths and not any(map(os.path.lexists, paths)):
+        mistakes.append(
+            f"None of the {len(paths)} files is there, such as {listing.show(paths[0])} in {listing.root}: "
+            "give the folder that the names start from with folder= (--folder)."
+        )
+        raise MVCNError(f"Cannot use {source}. {' '.join(mistakes)}")
+    if unreadable and not skip_unreadable:
+        mistakes.append(
+            f"Unreadable images: {_describe(unreadable, listing)}. "
+            "Mend or remove them, or pass skip_unreadable=True (--skip-unreadable)."
+        )
+
+    skipped = unreadable if skip_unreadable else {}
+    split = Split(_in_order(listing.train, skipped), _in_order(listing.valid, skipped))
+    if empty := _empty_classes(listing, split):
+        cause = f" after skipping {_describe(skipped, listing)}" if skipped else ""
+        mistakes.append(f"Empty classes{cause}: {', '.join(map(repr, empty))}. Add photos, or remove the class.")
+    if not allow_conflicts and (conflicts := _conflicts(split, unreadable, listing)):
+        mistakes.append(f"The same image is in two classes: {'; '.join(conflicts)}. Keep each in one.")
+    if not paths and not mistakes:
+        mistakes.append(
+            "It holds no image: give a folder with a subfolder of photos for each class, or a CSV of labels."
+        )
+    if mistakes:
+        raise MVCNError(f"Cannot use {source}. {' '.join(mistakes)}")
+
+    if skipped:
+        warnings.warn(f"Skipped unreadable images in {source}: {_describe(skipped, listing)}.", stacklevel=2)
+    if alike := _spelt_alike(listing.train_labels):
+        warnings.warn(f"These labels differ only in case, and are separate classes: {abridge(alike)}.", stacklevel=2)
+    return split
+
+
+def _list(data: Any, fn_col: int | str, label_col: int | str, folder: str | Path | None) -> Listing:
+    root = None if folder is None else Path(folder).expanduser().resolve()
+    if hasattr(data, "itertuples"):  # a DataFrame, told without the cost of importing pandas
+        return read_frame(data, root or Path.cwd(), fn_col, label_col)
+    if not isinstance(data, str | os.PathLike):
+        raise MVCNError(f"The data must be a folder, a CSV file or a DataFrame, not a {type(data).__name__}.")
+    path = Path(data).expanduser()
+    if not data or not os.path.exists(path):
+        raise MVCNError(f"No such file or folder: {str(data)!r}.")
+    if path.is_dir():
+        return read_folders(path.resolve())
+    if has_image_suffix(path.name):
+        raise MVCNError(f"{path} is one image: put it in a folder named for its class, and give the folder above that.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise MVCNError(f'{path} is a workbook. Save it as "CSV UTF-8".')
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise MVCNError(f"{path} is an archive: unpack it first.")
+    return read_csv(path, root or path.parent.resolve(), fn_col, label_col)
+
+
+def _in_order(samples: list[Sample], skipped: dict[Path, str]) -> list[Sample]:
+    kept = {sample for sample in samples if sample.image not in skipped}
+    return sorted(kept, key=lambda sample: (sample.label, str(sample.image)))
+
+
+def _describe(unreadable: dict[Path, str], listing: Listing) -> str:
+    names = defaultdict(list)
+    for path, reason in unreadable.items():
+        names[reason].append(listing.show(path))
+    return "; ".join(f"{', '.join(group)} ({reason})" for reason, group in names.items())
+
+
+def _empty_classes(listing: Listing, split: Split) -> list[str]:
+    """A class with training images may go without validation images."""
+    trained, validated = ({sample.label for sample in samples} for samples in (split.train, split.valid))
+    return sorted((listing.train_labels | (listing.valid_labels - validated)) - trained)
+
+
+def _conflicts(split: Split, unreadable: dict[Path, str], listing: Listing) -> list[str]:
+    samples = [sample for sample in split.train + split.valid if sample.image not in unreadable]
+    return [
+        " = ".join(f"{listing.show(sample.image)} ({sample.label})" for sample in same_bytes)
+        for same_size in _disputed(samples, os.path.getsize)  # so that few files need hashing
+        for same_bytes in _disputed(same_size, lambda path: hashlib.sha256(path.read_bytes()).digest())
+    ]
+
+
+def _disputed(samples: list[Sample], key: Callable[[Path], Hashable]) -> list[list[Sample]]:
+    """The groups of samples whose files agree in `key` but whose labels differ."""
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[key(sample.image)].append(sample)
+    return [group for group in groups.values() if len({sample.label for sample in group}) > 1]
+
+
+def _spelt_alike(labels: Iterable[str]) -> list[str]:
+    groups = defaultdict(list)
+    for label in sorted(labels):
+        groups[label.casefold()].append(repr(label))
+    return [" and ".join(group) for group in groups.values() if len(group) > 1]
