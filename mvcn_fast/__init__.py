@@ -1,1 +1,32 @@
 """Add classes to a trained image classifier from a few photos, without its old data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mvcn_fast._errors import MVCNError
+
+if TYPE_CHECKING:
+    from mvcn_fast import ops, recipes
+    from mvcn_fast._tensors.fit import fit_head
+
+# Names load on first use: `mvcn --help` needs no torch, and `fit_head` needs neither timm nor fastai.
+_HOMES = {
+    "fit_head": "_tensors.fit",
+}
+_MODULES = ("ops", "recipes")
+
+__all__ = ["MVCNError", "fit_head", "ops", "recipes"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,88 @@
+"""What a recipe is given: a trained head and the features of a few images."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from mvcn_fast._errors import MVCNError
+
+T = TypeVar("T")
+
+
+class Head(NamedTuple):
+    """A linear classifier: `weight` is (classes, width) and `bias` is (classes,), after any episode axis."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def logits(self, features: Tensor) -> Tensor:
+        return features @ self.weight.mT + self.bias.unsqueeze(-2)
+
+    def clone(self) -> "Head":
+        return Head(self.weight.detach().clone(), self.bias.detach().clone())
+
+    def extended(self, novel: "Head") -> "Head":
+        return Head(torch.cat([self.weight, novel.weight], -2), torch.cat([self.bias, novel.bias], -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One request to add classes. Recipes read it and never write to its tensors."""
+
+    base: Head
+    features: Tensor
+    """(views, images, width). View 0 is of the plain images, any others are augmented."""
+    labels: Tensor
+    """(images,), from 0 to the number of novel classes less one."""
+    seed: int = 0
+    memory: Mapping[str, Tensor] = field(default_factory=dict)
+    """What `Recipe.remember` kept of the base classes that earlier rounds added."""
+    base_features: Tensor | None = None
+    """(images, width) of base classes, for the few users who have some."""
+    base_labels: Tensor | None = None
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_base(self) -> int:
+        return len(self.base.weight)
+
+    @property
+    def n_novel(self) -> int:
+        return int(self.labels.max()) + 1
+
+    def generator(self) -> torch.Generator:
+        """A new CPU generator, so that a result depends on the task alone, on any device."""
+        return torch.Generator().manual_seed(self.seed)
+
+    def derived(self, compute: Callable[["Task"], T]) -> T:
+        """`compute(self)`, evaluated once: a head is finished after every epoch, so finishing must be cheap."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return self._derived[compute]
+
+    def check(self) -> None:
+        """Raise unless the tensors fit together."""
+        weight, bias = self.base
+        if weight.ndim != 2 or 0 in weight.shape or bias.shape != weight.shape[:1]:
+            raise MVCNError(
+                f"the head needs a (classes, width) weight and a (classes,) bias, not {_shapes(weight, bias)}"
+            )
+        if self.features.ndim != 3 or self.features.shape[1:] != (self.labels.numel(), weight.shape[1]):
+            raise MVCNError(
+                f"features need one row per label and the head's width of {weight.shape[1]}, "
+                f"but features and labels are {_shapes(self.features.squeeze(0), self.labels)}"
+            )
+        if self.labels.ndim != 1 or self.features.numel() == 0:
+            raise MVCNError("labels must be a list with at least one image's class")
+        if not torch.equal(present := self.labels.unique(), torch.arange(len(present), device=present.device)):
+            raise MVCNError(f"labels must run from 0 to k-1 with an image of each, but they are {present.tolist()}")
+        for name, tensor in {"weights": weight, "biases": bias, "features": self.features}.items():
+            if not tensor.isfinite().all():
+                raise MVCNError(f"the {name} hold non-finite values (NaN or infinity): the model may be damaged")
+
+
+def _shapes(*tensors: Tensor) -> str:
+    return " and ".join(str(tuple(tensor.shape)) for tensor in tensors)
