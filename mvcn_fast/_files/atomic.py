@@ -21,7 +21,7 @@ _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 @contextmanager
 def replacing_file(path: str | Path) -> Iterator[Path]:
     """Yield a sibling of `path`, with the same suffix, that takes its place if the block succeeds."""
-    target = Path(path).expanduser().resolve()
+    target = Path(os.path.expanduser(path)).resolve()
     if target.is_dir():
         raise MVCNError(f"{path} is a folder: give the name of a file.")
     with _staging(target) as staged:
@@ -63,7 +63,7 @@ def replacing_folder(path: str | Path, *, owned: Collection[str] = ()) -> Iterat
 
 def check_replaceable(path: str | Path) -> Path:
     """Return the real path of an output folder, or say why it cannot be one. Call it before long work."""
-    target = Path(path).expanduser().resolve()
+    target = Path(os.path.expanduser(path)).resolve()
     if target.exists() and not target.is_dir():
         raise MVCNError(f"{path} is a file: give the name of a folder.")
     if Path.cwd().is_relative_to(target):  # the user's shell would be left in a deleted folder
@@ -138,6 +138,8 @@ def _carry_over(earlier: Path, staged: Path, owned: Collection[str] = ()) -> Non
         if source.name in owned:
             continue
         if source.is_dir() and not source.is_symlink():
+            if os.path.ismount(source):  # clearing the earlier folder would empty the mounted disk
+                raise MVCNError(f"Cannot replace the folder that holds the mount point {source}: choose another.")
             copy.mkdir(exist_ok=True)
             _carry_over(source, copy)
         elif os.path.lexists(copy):

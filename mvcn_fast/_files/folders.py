@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.images import is_image
-from mvcn_fast._files.samples import Listing, abridge, clean_label
+from mvcn_fast._files.samples import Listing, abridge, clean_label, is_garbled
 
 # Besides these, every name that starts with a dot.
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
@@ -18,7 +18,7 @@ _TEST = {"test", "testing"}
 
 def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
     """Yield each file in `paths` and the images under each folder, lazily and in a stable order."""
-    sources = [Path(path).expanduser() for path in paths]
+    sources = [Path(os.path.expanduser(path)) for path in paths]
     if missing := [str(path) for path in sources if not os.path.exists(path)]:
         raise MVCNError(f"No such file or folder: {', '.join(missing)}.")
     if empty := [str(path) for path in sources if path.is_dir() and not _has_images(path)]:
@@ -70,14 +70,23 @@ def _add_classes(listing: Listing, parent: Path, *, is_valid: bool) -> None:
             f"Images without a class folder: {abridge([listing.show(path) for path in loose])}. "
             "Put each in a folder named for its class, and give the folder that holds those, or give a CSV of labels."
         )
-    if len(folders) == 1 and any(map(_holds_classes, _named(_contents(folders[0])[0], _TRAIN))):
-        listing.mistakes.append(f"{folders[0]} holds a training folder, so it is no class: give that path instead.")
+    if nested := next(filter(_wraps_a_split, folders), None):
+        listing.mistakes.append(
+            f"{nested} holds a training folder, so it is no class: give its own path, or arrange train/CLASS/."
+        )
     for folder in folders:
         images = list(_walk(folder, {_identity(parent), _identity(listing.root)}))
-        if not (label := clean_label(folder.name)):
-            listing.mistakes.append(f"The class folder {folder.name!r} has a blank name: rename it.")
+        label = clean_label(folder.name)
+        if not label or is_garbled(label):
+            listing.mistakes.append(f"The class folder {folder.name!r} has a blank or garbled name: rename it.")
         elif images or folder.name != "models":  # fastai keeps its checkpoints beside the data
             listing.add(label, images, is_valid=is_valid)
+
+
+def _wraps_a_split(folder: Path) -> bool:
+    subfolders = [folder / name for name, is_folder in _entries(folder) if is_folder]
+    train = _named(subfolders, _TRAIN)
+    return bool(train) and (bool(_named(subfolders, _VALID | _TEST)) or _holds_classes(train[0]))
 
 
 def _named(folders: list[Path], names: set[str]) -> list[Path]:

@@ -13,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._files.pixels import MAX_PIXELS, TOO_LARGE, check_size, from_array, upright_rgb
+
+__all__ = ["MAX_PIXELS", "find_unreadable", "has_image_suffix", "is_image", "open_image"]
 
 pillow_heif.register_heif_opener()
-
-MAX_PIXELS = 120_000_000  # admits 108-megapixel phones; Pillow holds 4 bytes a pixel
 
 _SUFFIXES_BY_FORMAT = {
     "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
@@ -34,23 +35,12 @@ _SUFFIXES_BY_FORMAT = {
     "PPM": ".ppm .pgm .pbm .pnm",
 }
 # Refused by name: many RAW files are TIFFs inside, of which Pillow would read the thumbnail.
-_UNSUPPORTED_SUFFIXES = frozenset(
-    ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srw .x3f "
-    ".dcm .exr .hdr .jxl .jxr .psd .svg .tga .xcf".split()
-)
+_CAMERA_RAW = ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srw .x3f"
+_OTHER_UNSUPPORTED = ".dcm .exr .hdr .jxl .jxr .psd .svg .tga .xcf"
+_UNSUPPORTED_SUFFIXES = {*_CAMERA_RAW.split(), *_OTHER_UNSUPPORTED.split()}
 _IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES.union(*map(str.split, _SUFFIXES_BY_FORMAT.values()))
 
-_TRANSPOSE_BY_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels, so scale it down"
-_SMALL_PIXELS = 16_000_000
+_SMALL_PIXELS = 16_000_000  # larger images are checked one at a time, to bound memory
 
 
 def open_image(source: str | Path | bytes | Image.Image | np.ndarray) -> Image.Image:
@@ -58,11 +48,11 @@ def open_image(source: str | Path | bytes | Image.Image | np.ndarray) -> Image.I
     try:
         with _quiet_pillow():
             if isinstance(source, np.ndarray):
-                return _upright_rgb(_from_array(source))
+                return upright_rgb(from_array(source))
             if isinstance(source, Image.Image):
-                return _upright_rgb(source)
+                return upright_rgb(source)
             with _open_header(source) as image:
-                upright = _upright_rgb(image)
+                upright = upright_rgb(image)
                 return upright.copy() if upright is image else upright  # free of the file and its decoder
     except MemoryError:
         raise
@@ -81,7 +71,7 @@ def find_unreadable(paths: Sequence[Path]) -> dict[Path, str]:
                 if image.format in ("JPEG", "MPO"):
                     image.draft(None, (1, 1))  # reads all the data, but builds 1/64 of the pixels
                 with one_at_a_time if image.width * image.height > _SMALL_PIXELS else nullcontext():
-                    _upright_rgb(image)
+                    upright_rgb(image)
                     image.close()
         except MemoryError:
             raise
@@ -109,7 +99,7 @@ def is_image(path: Path) -> bool:
         with _quiet_pillow(), _open_header(path):
             return True
     except Exception as error:
-        return _reason(error) == _TOO_LARGE
+        return _reason(error) == TOO_LARGE
 
 
 @contextmanager
@@ -145,76 +135,19 @@ def _open_header(source: str | Path | bytes) -> Iterator[Image.Image]:
         io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
         Image.open(file, formats=formats) as image,
     ):
-        _check_size(*image.size)
+        check_size(*image.size)
         yield image
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise MVCNError(_TOO_LARGE)
-    if width * height == 0:
-        raise MVCNError("it has no pixels")
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, MVCNError):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):
-        return _TOO_LARGE
+        return TOO_LARGE
     if isinstance(error, UnidentifiedImageError):
         return "not an image, or a damaged one"
+    if isinstance(error, UnicodeEncodeError):
+        return "its name needs a UTF-8 locale"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return "damaged or truncated"
-
-
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    _check_size(*image.size)
-    image.load()  # before reading the orientation: loading a TIFF turns it and drops the tag
-    try:
-        transpose = _TRANSPOSE_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # damaged metadata is no reason to refuse sound pixels
-        transpose = None
-    result = _to_rgb(image)
-    if transpose is not None:
-        result = result.transpose(transpose)
-    if result is not image:
-        result.info = {}  # or the next call would turn it again
-    return result
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
-        values = np.asarray(image)
-        grey = _to_8_bits(values)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        image = Image.fromarray(grey)
-    if image.has_transparency_data:
-        layer = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(layer, mask=layer)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _from_array(values: np.ndarray) -> Image.Image:
-    if values.ndim == 3 and values.shape[2] == 1:
-        values = values[:, :, 0]
-    if values.ndim != 2 and not (values.ndim == 3 and values.shape[2] in (2, 3, 4)):
-        raise MVCNError(f"an array must be height x width, with up to 4 channels last, not {values.shape}")
-    _check_size(*values.shape[:2])
-    return Image.fromarray(_to_8_bits(values))
-
-
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    low, high = values.min(), values.max()
-    if (values.dtype.kind, values.itemsize) == ("u", 2) or (
-        values.dtype.kind in "iu" and low >= 0 and 255 < high < 2**16
-    ):
-        return (values >> 8).astype(np.uint8)  # the high byte, as Pillow takes of 16-bit colour
-    if not (low >= 0 and high <= 255):
-        raise MVCNError(f"its values run from {low:g} to {high:g}, so save it with 8 or 16 unsigned bits a channel")
-    scale = 255.0 if values.dtype.kind in "fb" and high <= 1 else 1.0
-    return np.rint(values * scale).astype(np.uint8)

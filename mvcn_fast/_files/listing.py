@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -9,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._files.csv_file import read_csv
 from mvcn_fast._files.folders import find_images, read_folders
 from mvcn_fast._files.images import find_unreadable, has_image_suffix
 from mvcn_fast._files.samples import Listing, Sample, Split, abridge
-from mvcn_fast._files.table import read_csv, read_frame
+from mvcn_fast._files.table import read_frame
 
 __all__ = ["Sample", "Split", "find_images", "read_split"]
 
@@ -68,17 +71,17 @@ def read_split(
     if skipped:
         warnings.warn(f"Skipped unreadable images in {source}: {_describe(skipped, listing)}.", stacklevel=2)
     if alike := _spelt_alike(listing.train_labels):
-        warnings.warn(f"These labels differ only in case, and are separate classes: {abridge(alike)}.", stacklevel=2)
+        warnings.warn(f"These labels look alike, but count as separate classes: {abridge(alike)}.", stacklevel=2)
     return split
 
 
 def _list(data: Any, fn_col: int | str, label_col: int | str, folder: str | Path | None) -> Listing:
-    root = None if folder is None else Path(folder).expanduser().resolve()
+    root = None if folder is None else Path(os.path.expanduser(folder)).resolve()
     if hasattr(data, "itertuples"):  # a DataFrame, told without the cost of importing pandas
         return read_frame(data, root or Path.cwd(), fn_col, label_col)
     if not isinstance(data, str | os.PathLike):
         raise MVCNError(f"The data must be a folder, a CSV file or a DataFrame, not a {type(data).__name__}.")
-    path = Path(data).expanduser()
+    path = Path(os.path.expanduser(data))
     if not data or not os.path.exists(path):
         raise MVCNError(f"No such file or folder: {str(data)!r}.")
     if path.is_dir():
@@ -130,5 +133,6 @@ def _disputed(samples: list[Sample], key: Callable[[Path], Hashable]) -> list[li
 def _spelt_alike(labels: Iterable[str]) -> list[str]:
     groups = defaultdict(list)
     for label in sorted(labels):
-        groups[label.casefold()].append(repr(label))
+        plain = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
+        groups[re.sub(r"\.0*$", "", plain)].append(repr(label))
     return [" and ".join(group) for group in groups.values() if len(group) > 1]

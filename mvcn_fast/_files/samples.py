@@ -45,6 +45,11 @@ def clean_label(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
 
 
+def is_garbled(label: str) -> bool:
+    """Whether `label` holds control codes, or bytes of a file name that were not UTF-8."""
+    return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in label)
+
+
 def abridge(items: list[str], limit: int = 10) -> str:
     """List offenders that share one cause, and count the rest."""
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
