@@ -70,7 +70,7 @@ def read_split(
 
     if skipped:
         warnings.warn(f"Skipped unreadable images in {source}: {_describe(skipped, listing)}.", stacklevel=2)
-    if alike := _spelt_alike(listing.train_labels):
+    if alike := _spelt_alike(listing.train_labels | listing.valid_labels):
         warnings.warn(f"These labels look alike, but count as separate classes: {abridge(alike)}.", stacklevel=2)
     return split
 

@@ -202,3 +202,9 @@ def test_find_images_names_a_bad_path_before_the_first_image(name, cause, tmp_pa
 def test_real_photos(shared_data):
     split = read_split(shared_data / "images/five_flowers")
     assert (len(split.train), len(split.valid)) == (25, 150)
+
+
+def test_validation_label_that_looks_like_a_training_label(tmp_path):
+    write_photos(tmp_path, "train/wild_rose/1.jpg", "valid/Wild Rose/2.jpg")
+    with pytest.warns(UserWarning, match="'Wild Rose' and 'wild_rose'"):
+        read_split(tmp_path)
