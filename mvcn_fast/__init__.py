@@ -8,14 +8,36 @@ from mvcn_fast._errors import MVCNError
 if TYPE_CHECKING:
     from mvcn_fast import ops, recipes
     from mvcn_fast._tensors.fit import fit_head
+    from mvcn_fast._training.add import add_classes
+    from mvcn_fast._training.callback import MVCNCallback
+    from mvcn_fast._training.inference import evaluate
+    from mvcn_fast._training.novel import novel_learner
+    from mvcn_fast._training.saving import load_classifier, save_classifier
 
 # Names load on first use: `mvcn --help` needs no torch, and `fit_head` needs neither timm nor fastai.
 _HOMES = {
+    "MVCNCallback": "_training.callback",
+    "add_classes": "_training.add",
+    "evaluate": "_training.inference",
     "fit_head": "_tensors.fit",
+    "load_classifier": "_training.saving",
+    "novel_learner": "_training.novel",
+    "save_classifier": "_training.saving",
 }
 _MODULES = ("ops", "recipes")
 
-__all__ = ["MVCNError", "fit_head", "ops", "recipes"]
+__all__ = [
+    "MVCNCallback",
+    "MVCNError",
+    "add_classes",
+    "evaluate",
+    "fit_head",
+    "load_classifier",
+    "novel_learner",
+    "ops",
+    "recipes",
+    "save_classifier",
+]
 
 
 def __getattr__(name: str) -> Any:

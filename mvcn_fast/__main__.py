@@ -1,0 +1,4 @@
+from mvcn_fast._cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""`mvcn add`."""
+
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mvcn_fast._cli import options
+from mvcn_fast._cli.output import one_line, print_json
+from mvcn_fast._errors import MVCNError
+
+
+def add(
+    base: options.Model,
+    images: Annotated[Path, Argument(help="A folder with a subfolder of photos for each new class, or a CSV file.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to save to, or NAME.pkl for a fastai export.")],
+    recipe: Annotated[str, Option(help="auto, paper (the method as published) or plain (fine-tuning).")] = "auto",
+    balance: Annotated[float | None, Option(help="Above 0 favours new classes, below 0 old ones. Try -1 to 1.")] = None,
+    base_data: Annotated[Path | None, Option(help="Labelled images of old classes, to measure the loss on.")] = None,
+    max_forgetting: Annotated[float | None, Option(help="The points of accuracy that --base-data may lose.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Replace classes that the model already has.")] = False,
+    views: Annotated[int, Option(min=1, help="Backbone passes per image: one plain, the others augmented.")] = 4,
+    fresh: Annotated[bool, Option("--fresh", help="Augment afresh at every step, as the paper does. Slow.")] = False,
+    statistics: Annotated[bool, Option(help="Keep feature statistics of the new classes for later rounds.")] = True,
+    fn_col: options.FileColumn = "0",
+    label_col: options.LabelColumn = "1",
+    folder: options.Folder = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    trust_pickle: options.TrustPickle = False,
+    overwrite: options.Overwrite = False,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Add the classes in IMAGES to the model BASE, and report how it went."""
+    from mvcn_fast._files.atomic import replacing_file
+    from mvcn_fast._models.folder import check_output, data_config
+    from mvcn_fast._tensors.fit import get_recipe
+    from mvcn_fast._training.add import fit_recipe
+    from mvcn_fast._training.base import is_export
+    from mvcn_fast._training.novel import novel_learner
+    from mvcn_fast._training.saving import save_classifier
+    from mvcn_fast._training.transforms import preprocessing_of
+
+    chosen = get_recipe(recipe, balance=balance, max_forgetting=max_forgetting)
+    if max_forgetting is not None and base_data is None:
+        raise MVCNError("--max-forgetting is measured on images of the old classes: give some with --base-data")
+    as_export = is_export(output)
+    (_check_export if as_export else check_output)(output, overwrite)
+    learn = novel_learner(
+        base,
+        images,
+        views=None if fresh else views,
+        replace=replace,
+        trust_pickle=trust_pickle,
+        device=device,
+        seed=seed,
+        **options.reading_options(fn_col, label_col, folder, skip_unreadable),
+    )
+    if not as_export:
+        data_config(learn.model, preprocessing_of(learn.dls))  # refuses before the work what could not be saved after
+    fit_recipe(learn, chosen, base_data, statistics)
+    if as_export:
+        with replacing_file(output) as draft:
+            learn.export(draft.absolute())
+    else:
+        save_classifier(learn, output, overwrite)
+
+    if json:
+        print_json({"output": str(output), "classes": len(learn.dls.vocab), **asdict(learn.report)})
+    else:
+        print(*map(one_line, str(learn.report).splitlines()), sep="\n")
+        print(f"Saved {len(learn.dls.vocab)} classes to {one_line(output)}")
+
+
+def _check_export(path: Path, overwrite: bool) -> None:
+    if path.exists() and not zipfile.is_zipfile(path):  # which every file from `learn.export` is
+        raise MVCNError(f"{path} exists and is not a model, so it is never replaced: choose another output")
+    if path.exists() and not overwrite:
+        raise MVCNError(f"{path} already exists: replace it with --overwrite")

@@ -1,0 +1,23 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Model = Annotated[str, Argument(help="A saved folder, a timm name, or a .pkl file with --trust-pickle.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output of the same kind.")]
+TrustPickle = Annotated[bool, Option("--trust-pickle", help="Load a fastai .pkl file, which can run any code.")]
+SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images, with a warning.")]
+FileColumn = Annotated[str, Option(help="The CSV's column of file names, by name or by position from 0.")]
+LabelColumn = Annotated[str, Option(help="The CSV's column of labels, by name or by position from 0.")]
+Folder = Annotated[Path | None, Option(help="What the CSV's file names are relative to. By default its own folder.")]
+
+
+def reading_options(fn_col: str, label_col: str, folder: Path | None, skip_unreadable: bool) -> dict[str, Any]:
+    """The keywords of `read_split`."""
+    files, labels = (int(column) if column.isdecimal() else column for column in (fn_col, label_col))
+    return {"fn_col": files, "label_col": labels, "folder": folder, "skip_unreadable": skip_unreadable}

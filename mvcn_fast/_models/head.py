@@ -1,0 +1,165 @@
+"""Find the linear head of any classifier, and read, write and grow it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._tensors.task import Head
+
+Layer = nn.Linear | nn.Conv2d
+MULTI_LABEL_REASON = (
+    "MVCN balances classes that compete for an image's one label, and multi-label classes do not compete"
+)
+
+
+class LinearHead(nn.Module):
+    """A model's last layers, seen as one linear map from features to logits.
+
+    Distilled models average two layers. That is one layer on the two inputs laid side by side.
+    """
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        super().__init__()
+        self.layers = tuple(layers)
+        self._registered = nn.ModuleList(layers)
+        self.order: list[int] | None = None
+        """The rows in the order that `read` and `write` use, where that is not the model's."""
+        self._found_biases = [bias.detach().clone() for bias in self._biases()]
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.layers[0].weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, *self._joint())
+
+    def features(self, model: nn.Module, images: Tensor) -> Tensor:
+        """What the head receives when `model` sees `images`, in float32."""
+        with _recording(model, self.layers) as calls:
+            model(images.as_subclass(Tensor))
+        inputs = {layer: features for layer, features, _ in calls}
+        return torch.cat([inputs[layer].flatten(1) for layer in self.layers], 1).float()
+
+    def read(self) -> Head:
+        """A float32 copy."""
+        rows = slice(None) if self.order is None else self.order
+        return Head(*(part.detach()[rows].to(torch.float32, copy=True) for part in self._joint()))
+
+    @torch.no_grad()
+    def write(self, head: Head) -> None:
+        if self.order is not None:
+            head = Head(*(part[torch.tensor(self.order).argsort()] for part in head))
+        widths = [layer.weight.shape[1] for layer in self.layers]
+        # Two layers' biases can differ. Where their mean is as it was found, so is each.
+        as_found = head.bias == _mean(self._found_biases)
+        for layer, weight, bias, found in zip(
+            self.layers, head.weight.split(widths, 1), self._biases(), self._found_biases, strict=True
+        ):
+            layer.weight.copy_((weight * len(self.layers)).reshape(layer.weight.shape))
+            bias.copy_(torch.where(as_found, found, head.bias))
+
+    @contextmanager
+    def editing(self) -> Iterator[Head]:
+        """The rows, to change in place: the parameters themselves where their layout allows."""
+        if self.order is None and len(self.layers) == 1:
+            yield Head(*(part.detach() for part in self._joint()))
+        else:
+            head = self.read()
+            yield head
+            self.write(head)
+
+    @torch.no_grad()
+    def grow(self, count: int) -> None:
+        """Append `count` rows, and a bias where there is none. Each is the mean row, which never wins."""
+        for layer, bias in zip(self.layers, self._biases(), strict=True):
+            if count or layer.bias is None:
+                layer.bias = nn.Parameter(_with_mean_rows(bias, count))
+            if count:
+                layer.weight = nn.Parameter(_with_mean_rows(layer.weight, count))
+                setattr(layer, "out_features" if isinstance(layer, nn.Linear) else "out_channels", len(layer.weight))
+        self._found_biases = [bias.clone() for bias in self._biases()]
+
+    def _biases(self) -> list[Tensor]:
+        return [
+            layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in self.layers
+        ]
+
+    def _joint(self) -> Head:
+        if len(self.layers) == 1:
+            return Head(self.layers[0].weight.flatten(1), self._biases()[0])
+        weight = torch.cat([layer.weight.flatten(1) for layer in self.layers], 1)
+        return Head(weight / len(self.layers), _mean(self._biases()))
+
+
+def find_head(model: nn.Module, example: Tensor) -> LinearHead:
+    """The layers whose output is the model's, on a batch of inputs. Running it beats guessing from layer names."""
+    candidates = [module for module in model.modules() if _is_linear(module)]
+    with _recording(model, candidates) as calls:  # type: ignore[arg-type]
+        output = model(example.as_subclass(Tensor))
+    if isinstance(output, Tensor) and getattr(model, "num_classes", None) != 0 and calls:
+        if not output.isfinite().all():
+            raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
+        for last in (calls[-1:], calls[-2:]):
+            logits = [result.flatten(1) for _, _, result in last]
+            if all(part.shape == output.shape for part in logits) and torch.allclose(_mean(logits), output, atol=1e-5):
+                return LinearHead([layer for layer, _, _ in last])
+        _refuse_activation(calls[-1][2].flatten(1), output)
+    raise MVCNError(
+        "this model does not end in a linear classification head, so it has no classes to add to: "
+        "give it one with `mvcn pretrain --pretrained --freeze` or `pretrain_learner`"
+    )
+
+
+def _refuse_activation(logits: Tensor, output: Tensor) -> None:
+    if logits.shape != output.shape:
+        return
+    if torch.allclose(logits.sigmoid(), output):
+        raise MVCNError(f"this model ends in a sigmoid, so it is multi-label: {MULTI_LABEL_REASON}")
+    if torch.allclose(logits.softmax(1), output) or torch.allclose(logits.log_softmax(1), output):
+        raise MVCNError("this model ends in a softmax: remove that layer, so that the model returns logits")
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Run without gradients, dropout or BatchNorm updates, then give each module its mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def _recording(model: nn.Module, layers: Sequence[Layer]) -> Iterator[list[tuple[Layer, Tensor, Tensor]]]:
+    """Collect the layer, input and output of the last two calls to any of `layers`."""
+    calls: list[tuple[Layer, Tensor, Tensor]] = []
+
+    def record(layer: Layer, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        # The copy survives an in-place activation.
+        calls[:] = [*calls[-1:], (layer, inputs[0], output.clone())]
+
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(model))
+        for layer in layers:
+            stack.enter_context(layer.register_forward_hook(record))
+        yield calls
+
+
+def _is_linear(module: nn.Module) -> bool:
+    pointwise = isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1) and module.groups == 1
+    return pointwise or isinstance(module, nn.Linear)
+
+
+def _mean(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(tensors)).mean(0)
+
+
+def _with_mean_rows(rows: Tensor, count: int) -> Tensor:
+    return torch.cat([rows, rows.mean(0).expand(count, *rows.shape[1:])])
