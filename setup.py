@@ -1,9 +1,13 @@
-"""Builds the package from the metadata in settings.ini."""
+"""Builds the package from the metadata in settings.ini and the sources in csrc/."""
 
+import sys
 from configparser import ConfigParser, ExtendedInterpolation
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+
+sys.path.insert(0, str(Path(__file__).parent / "csrc"))
+from extensions import PACKAGE, BuildOps
 
 parser = ConfigParser(interpolation=ExtendedInterpolation())
 parser.read("settings.ini", encoding="utf-8")
@@ -27,4 +31,9 @@ setup(
     entry_points={"console_scripts": settings["console_scripts"].split()},
     packages=find_packages(include=["mvcn_fast*"]),
     package_data={"mvcn_fast": ["py.typed"]},
+    include_package_data=False,
+    # These mark the wheel as binary; BuildOps fills them in for the compilers that it finds.
+    ext_modules=[Extension(f"{PACKAGE}.{device}", [], py_limited_api=True) for device in ("cpu", "cuda")],
+    cmdclass={"build_ext": BuildOps},
+    options={"bdist_wheel": {"py_limited_api": "cp" + settings["min_python"].replace(".", "")}},
 )

@@ -1,0 +1,171 @@
+"""The compiled ops against eager PyTorch, torch.compile, and one in-place pass over the same tensor (the floor).
+
+    python benchmarks/ops.py [--device cuda]
+
+Prints Markdown tables, and exits non-zero if a target is missed. The targets are for float32.
+"""
+
+import argparse
+import platform
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from mvcn_fast import ops
+
+SHAPES = [(64, 5, 640), (1000, 5, 2048), (21843, 100, 1024)]  # base rows, novel rows, width
+ROUNDS = 15
+SECONDS_PER_SAMPLE = 0.02
+
+
+def eager_center_novel_(weight, n_base):
+    novel = weight[n_base:]
+    novel.sub_(novel.mean(1, keepdim=True))
+
+
+def eager_normalize_(weight, n_base, bias):
+    eager_center_novel_(weight, n_base)
+    spread = weight.std(1, correction=0)
+    scale = spread[n_base:].mean() / spread[:n_base]
+    weight[:n_base].mul_(scale[:, None])
+    bias[:n_base].mul_(scale)
+
+
+def seconds_per_call(call, calls, device):
+    """Wall-clock time, Python included, until the device has finished."""
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def race(contenders, device):
+    """Median seconds per call. The contenders take turns, so that a busy spell slows them alike."""
+    calls = {}
+    for name, call in contenders.items():
+        seconds_per_call(call, 3, device)  # compiles and warms up
+        calls[name] = max(2, round(SECONDS_PER_SAMPLE / seconds_per_call(call, 10, device)))
+    rounds = [
+        {name: seconds_per_call(call, calls[name], device) for name, call in contenders.items()} for _ in range(ROUNDS)
+    ]
+    return {name: statistics.median(times[name] for times in rounds) for name in contenders}
+
+
+def random_head(shape, device, dtype=torch.float32):
+    n_base, n_novel, width = shape
+    weight = torch.randn(n_base + n_novel, width, device=device, dtype=dtype)
+    return weight, n_base, torch.randn_like(weight[:, 0]).contiguous()
+
+
+def time_shape(shape, device):
+    weight, n_base, bias = random_head(shape, device)
+    compiled = torch.compile(eager_normalize_, fullgraph=True, dynamic=False)
+    contenders = {
+        "ours": lambda: ops.normalize_(weight, n_base, bias),
+        "eager": lambda: eager_normalize_(weight, n_base, bias),
+        "compile": lambda: compiled(weight, n_base, bias),
+        "floor": lambda: weight.neg_(),
+        "center ours": lambda: ops.center_novel_(weight, n_base),
+        "center eager": lambda: eager_center_novel_(weight, n_base),
+    }
+    return race(contenders, device)
+
+
+def time_dtype(dtype, device):
+    weight, n_base, bias = random_head(SHAPES[-1], device, dtype)
+    contenders = {
+        "base": lambda: ops.normalize_(weight, n_base, bias),
+        "novel": lambda: ops.normalize_(weight, n_base, bias, rescale="novel"),
+        "floor": lambda: weight.neg_(),
+    }
+    return race(contenders, device)
+
+
+def copy_bandwidth(device):
+    """Bytes read plus written per second, by a copy far too large for any cache."""
+    source = torch.randn(1 << 28, device=device)
+    destination = torch.empty_like(source)
+    return 2 * source.nbytes / race({"copy": lambda: destination.copy_(source)}, device)["copy"]
+
+
+def label(shape):
+    return "({} + {}) × {}".format(*shape)
+
+
+def cpu_targets(times):
+    """Each target as (what, measured, least allowed)."""
+    for shape, seconds in times.items():
+        yield f"normalize_, times quicker than eager, {label(shape)}", seconds["eager"] / seconds["ours"], 5
+        yield f"normalize_, times quicker than torch.compile, {label(shape)}", seconds["compile"] / seconds["ours"], 1
+        if shape != SHAPES[0]:
+            yield f"normalize_, share of the floor's speed, {label(shape)}", seconds["floor"] / seconds["ours"], 0.5
+        speedup = seconds["center eager"] / seconds["center ours"]
+        yield f"center_novel_, times quicker than eager, {label(shape)}", speedup, 2
+
+
+def cuda_targets(times):
+    """Each target as (what, measured, least allowed)."""
+    *smaller, largest = SHAPES
+    for shape in smaller:
+        yield f"normalize_, times quicker than eager, {label(shape)}", times[shape]["eager"] / times[shape]["ours"], 3
+    n_base, n_novel, width = largest
+    ours = 2 * (n_base + n_novel) * width * torch.float32.itemsize / times[largest]["ours"]
+    copy = copy_bandwidth("cuda")
+    yield f"normalize_, share of copy bandwidth ({copy / 1e9:,.0f} GB/s), {label(largest)}", ours / copy, 0.8
+
+
+def hardware(device):
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    name = model[1] if model else platform.machine()
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} thread(s)"
+
+
+def print_table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |")
+    print()
+
+
+def microseconds(times):
+    return [f"{seconds * 1e6:,.1f}" for seconds in times.values()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    device = parser.parse_args().device
+    if ops.backend(torch.empty(0, device=device)) != device:
+        sys.exit(f"the {device} op is not compiled; `mvcn info` says why")
+    torch.manual_seed(0)
+    print(f"{hardware(device)}; torch {torch.__version__}; microseconds per call\n")
+
+    times = {shape: time_shape(shape, device) for shape in SHAPES}
+    print_table(
+        ["float32 head", "`normalize_`", "eager", "`torch.compile`", "floor", "`center_novel_`", "eager"],
+        [[label(shape), *microseconds(seconds)] for shape, seconds in times.items()],
+    )
+    dtypes = ["float16", "bfloat16", "float32", "float64"]
+    print_table(
+        [label(SHAPES[-1]), '`rescale="base"`', '`rescale="novel"`', "floor"],
+        [[dtype, *microseconds(time_dtype(getattr(torch, dtype), device))] for dtype in dtypes],
+    )
+    targets = list(cuda_targets(times) if device == "cuda" else cpu_targets(times))
+    print_table(
+        ["target", "measured", "at least", ""],
+        [[what, f"{value:.2f}", f"{least}", "met" if value >= least else "MISSED"] for what, value, least in targets],
+    )
+    sys.exit(any(value < least for _, value, least in targets))
+
+
+if __name__ == "__main__":
+    main()
