@@ -1,0 +1,78 @@
+"""mini-ImageNet and tiered-ImageNet, which come as arrays of pixels."""
+
+import struct
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._files.datasets.common import Dataset, hold_out, require_files
+from mvcn_fast._files.datasets.pickles import load_plain
+from mvcn_fast._files.samples import Sample, Split
+
+MINI_FILES = [
+    f"miniImageNet_category_split_{part}.pickle" for part in ("train_phase_train", "train_phase_test", "test")
+]
+TIERED_FILES = ["train_images.npz", "train_labels.pkl", "test_images.npz", "test_labels.pkl"]
+
+
+def read_mini_imagenet(root: Path) -> Dataset:
+    """As in the paper, `train_phase_test` scores the base classes and `test` holds the novel ones."""
+    train, valid, novel = (
+        _samples(*_entries(path, "data", "labels"), role, path)
+        for path, role in zip(require_files(root, MINI_FILES, "mini-ImageNet"), ("base", "base", "novel"), strict=True)
+    )
+    if {sample.label for sample in train} != {sample.label for sample in valid}:
+        raise MVCNError(f"{MINI_FILES[0]} and {MINI_FILES[1]} in {root} have different classes: download them again.")
+    return Dataset(Split(train, valid), Split(novel, []))
+
+
+def read_tiered_imagenet(root: Path) -> Dataset:
+    """Its splits share no class, so base classes are scored on images held out of `train`."""
+    paths = require_files(root, TIERED_FILES, "tiered-ImageNet")
+    base, novel = (
+        _samples(_npz_images(images)[..., ::-1], *_entries(labels, "labels"), role, images)  # stored as BGR
+        for images, labels, role in zip(paths[::2], paths[1::2], ("base", "novel"), strict=True)
+    )
+    return Dataset(hold_out(base), Split(novel, []))
+
+
+def _entries(path: Path, *keys: str) -> list[Any]:
+    content = load_plain(path)
+    if not isinstance(content, Mapping) or any(key not in content for key in keys):
+        raise MVCNError(f"{path} is not the expected file: it needs the entries {' and '.join(keys)}.")
+    return [content[key] for key in keys]
+
+
+def _samples(images: Any, labels: Any, role: str, path: Path) -> list[Sample]:
+    """Each file numbers its classes from a start of its own, so a class is named by its role and rank."""
+    images, labels = np.asarray(images), np.asarray(labels)
+    if images.ndim != 4 or images.shape[3] != 3 or images.dtype != np.uint8 or labels.shape != images.shape[:1]:
+        raise MVCNError(
+            f"{path} needs uint8 images of shape (N, height, width, 3) and N labels, "
+            f"but has {images.dtype} {images.shape} and labels {labels.shape}."
+        )
+    ranks = np.unique(labels, return_inverse=True)[1].tolist()
+    return [Sample(image, f"{role} {rank:03}") for image, rank in zip(images, ranks, strict=True)]
+
+
+def _npz_images(path: Path) -> np.ndarray:
+    """Mapped where the archive is not compressed: the training images take 9.5 GB, and scoring needs few of them."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("images.npy") as member, path.open("rb") as file:
+            entry = archive.getinfo("images.npy")
+            if entry.compress_type == zipfile.ZIP_STORED and np.lib.format.read_magic(member) == (1, 0):
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+                if dtype == np.uint8 and not is_fortran:
+                    file.seek(entry.header_offset + 26)  # a zip entry's header ends in the lengths of two fields
+                    start = entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4))) + member.tell()
+                    return np.memmap(path, dtype, "r", start, shape)
+            member.seek(0)
+            return np.lib.format.read_array(member, allow_pickle=False)
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, zlib and numpy each fail in ways of their own
+        raise MVCNError(f"{path} is damaged, or has no plain array named images: download it again.") from error
