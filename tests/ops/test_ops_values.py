@@ -44,6 +44,15 @@ def test_awkward_rows(device, dtype, content):
     check_cases(ops, cases, device)
 
 
+@pytest.mark.parametrize("op", ["center_novel_", "normalize_"])
+def test_an_outlier_costs_the_rest_of_its_row_no_digits(device, op):
+    case = Case(op, width=8192, content="outlier first", rescale="novel")
+    weight, bias = case.views(*case.memory())
+    expected = case.reference(weight, bias)[0]
+    weight = case.call(ops, weight.to(device), bias.to(device))
+    torch.testing.assert_close(weight[:, 1:].cpu().double(), expected[:, 1:], rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize(("n_base", "n_novel"), [(0, 4), (4, 0), (2500, 3), (3, 2500), (2100, 2100)])
 def test_row_counts(device, n_base, n_novel):
     grid = itertools.product(OPS, ["base", "novel"])
@@ -78,9 +87,9 @@ def test_a_bias_stored_as_the_last_column(device):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("rescale", ["base", "novel"])
-def test_results_are_the_same_bits_on_every_run_and_thread_count(compiled_device, layout, rescale):
-    case = Case(n_base=2200, n_novel=600, width=250, layout=layout, rescale=rescale)
+@pytest.mark.parametrize(("op", "rescale"), [("center_novel_", ""), ("normalize_", "base"), ("normalize_", "novel")])
+def test_results_are_the_same_bits_on_every_run_and_thread_count(compiled_device, layout, op, rescale):
+    case = Case(op, n_base=2200, n_novel=600, width=250, layout=layout, rescale=rescale)
     original, results = torch.get_num_threads(), []
     try:
         for threads in (1, 2, 3):
