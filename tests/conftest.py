@@ -15,3 +15,45 @@ def shared_data():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def digit_folders(tmp_path_factory):
+    """`base` (digits 0 to 6) and `novel` (7 to 9, five images each), each with `train` and `valid` class folders."""
+    from PIL import Image
+
+    from mvcn_fast._cli.digits import digits
+
+    root = tmp_path_factory.mktemp("digits")
+    for name, split in digits(seed=0)._asdict().items():
+        for part, samples in {
+            "train": split.train[::8] if name == "base" else split.train,
+            "valid": split.valid[::4],
+        }.items():
+            for index, sample in enumerate(samples):
+                (folder := root / name / part / sample.label).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(sample.image).save(folder / f"{index}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def digit_model(tmp_path_factory):
+    """The saved folder of a small model that knows the digits 0 to 6. Tests leave it unchanged."""
+    from mvcn_fast import save_classifier
+    from mvcn_fast._cli.digits import digits, digits_learner
+
+    return save_classifier(digits_learner(digits(seed=0).base, "cpu", seed=0), tmp_path_factory.mktemp("model") / "m")
+
+
+@pytest.fixture
+def new_learner(digit_model, digit_folders, tmp_path):
+    """Makes quiet Learners that add 7, 8 and 9 to `digit_model`."""
+    from fastai.callback.progress import ProgressCallback
+
+    from mvcn_fast import novel_learner
+
+    def make(base=digit_model, data=digit_folders / "novel", **options):
+        defaults = {"path": tmp_path, "device": "cpu", "views": 1}
+        return novel_learner(base, data, **{**defaults, **options}).remove_cb(ProgressCallback)
+
+    return make

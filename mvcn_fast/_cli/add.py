@@ -35,7 +35,6 @@ def add(
     json: options.Json = False,
 ) -> None:
     """Add the classes in IMAGES to the model BASE, and report how it went."""
-    from mvcn_fast._files.atomic import replacing_file
     from mvcn_fast._models.folder import check_output, data_config
     from mvcn_fast._tensors.fit import get_recipe
     from mvcn_fast._training.add import fit_recipe
@@ -63,8 +62,7 @@ def add(
         data_config(learn.model, preprocessing_of(learn.dls))  # refuses before the work what could not be saved after
     fit_recipe(learn, chosen, base_data, statistics)
     if as_export:
-        with replacing_file(output) as draft:
-            learn.export(draft.absolute())
+        learn.export(output)
     else:
         save_classifier(learn, output, overwrite)
 

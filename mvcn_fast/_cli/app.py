@@ -7,11 +7,14 @@ import warnings
 import typer
 
 from mvcn_fast._cli.add import add
+from mvcn_fast._cli.benchmark import benchmark
 from mvcn_fast._cli.demo import demo
 from mvcn_fast._cli.evaluate import evaluate
+from mvcn_fast._cli.export import export
 from mvcn_fast._cli.info import info
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.predict import predict
+from mvcn_fast._cli.pretrain import pretrain
 from mvcn_fast._errors import MVCNError
 
 app = typer.Typer(
@@ -21,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (add, predict, evaluate, demo, info):
+for command in (add, predict, evaluate, pretrain, benchmark, export, demo, info):
     app.command()(command)
 
 

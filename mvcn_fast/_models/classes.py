@@ -64,7 +64,7 @@ class Classes:
 
     @cached_property
     def _loose(self) -> dict[str, list[int]]:
-        found = defaultdict(set)
+        found: dict[str, set[int]] = defaultdict(set)
         for name, rows in self._exact.items():
             found[_loosely(name)].update(rows)
         return {name: sorted(rows) for name, rows in found.items()}

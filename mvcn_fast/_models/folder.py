@@ -13,8 +13,9 @@ import torch
 from timm.models._hub import save_config_for_hf
 from torch import Tensor, nn
 
+from mvcn_fast import resnet12 as _registers_resnet12  # noqa: F401
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.atomic import replacing_folder
+from mvcn_fast._files.atomic import check_replaceable, replacing_folder
 from mvcn_fast._models.card import model_card
 from mvcn_fast._models.classes import Classes, named_classes, timm_classes
 from mvcn_fast._models.head import evaluating
@@ -27,14 +28,13 @@ _USE_EXPORT = "save it with `learn.export` (on the command line, `-o NAME.pkl`),
 
 def check_output(folder: Path, overwrite: bool) -> None:
     """Raise unless saving to `folder` would lose nothing but, with `overwrite`, an earlier model."""
-    if not folder.exists():
-        if not (parent := next(path for path in folder.absolute().parents if path.exists())).is_dir():
-            raise MVCNError(f"cannot save to {folder}: {parent} is a file")
-    elif not folder.is_dir() or any(folder.iterdir()):
-        if not _is_model(folder):
-            raise MVCNError(f"{folder} exists and is not a model, so it is never replaced: choose another output")
-        if not overwrite:
-            raise MVCNError(f"{folder} already holds a model: replace it with `overwrite=True` or `--overwrite`")
+    target = check_replaceable(folder)
+    if not target.exists() or not any(target.iterdir()):
+        return
+    if not _is_model(target):
+        raise MVCNError(f"{folder} exists and is not a model, so it is never replaced: choose another output")
+    if not overwrite:
+        raise MVCNError(f"{folder} already holds a model: replace it with `overwrite=True` or `--overwrite`")
 
 
 def data_config(model: nn.Module, preprocessing: Preprocessing) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from timm.data import create_transform, resolve_model_data_config
 from torch import Tensor, nn
 from torchvision import transforms
 
-Preprocessing = Callable[[Image.Image], Tensor]
+Preprocessing = Callable[[Any], Tensor]
 
 
 def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
@@ -51,7 +51,7 @@ def black_and_white(preprocessing: Preprocessing) -> tuple[Tensor, Tensor]:
 
 def describe_preprocessing(preprocessing: Preprocessing, model: nn.Module) -> dict[str, Any] | None:
     """The timm data configuration that gives what `preprocessing` gives, or None where there is none."""
-    image = probe_image()
+    image = probe_image((720, 240))  # at 3 to 1, resizing before or after the crop gives the same whole pixels
     wanted = preprocessing(image)
     if hasattr(model, "pretrained_cfg"):
         own = resolve_model_data_config(model)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from fastai.data.transforms import Categorize, MultiCategorize
 from fastai.learner import Learner, load_learner
@@ -19,7 +19,7 @@ from mvcn_fast._models.preprocessing import Preprocessing, model_preprocessing
 from mvcn_fast._training.data import has_transform
 from mvcn_fast._training.transforms import Transforms, plain_transforms, transforms_of
 
-BaseModel = str | Path | Learner | nn.Module
+BaseModel: TypeAlias = str | Path | Learner | nn.Module
 
 
 class Base(NamedTuple):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,12 +13,25 @@ from fastai.losses import CrossEntropyLossFlat
 from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
 from torch import nn
 
+from mvcn_fast._files.atomic import replacing_file
 from mvcn_fast._models.classes import Classes
 from mvcn_fast._training.callback import MVCNCallback, abandon_fit
 
 
 class NovelLearner(Learner):
-    """An ordinary Learner, except that an interrupted fit leaves the model as it was."""
+    """An ordinary Learner, except that an interrupted fit or export loses nothing."""
+
+    dls: DataLoaders
+    model: nn.Module
+    opt: Any
+
+    def export(self, fname: str | Path = "export.pkl", **options: Any) -> None:
+        usual = self.dls, self.opt
+        try:
+            with replacing_file(self.path / fname) as draft:
+                super().export(draft, **options)
+        finally:
+            self.dls, self.opt = usual
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
         model = self.model

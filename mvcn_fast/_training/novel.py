@@ -11,7 +11,7 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.listing import Split
 from mvcn_fast._models.classes import Classes
 from mvcn_fast._models.head import find_head
-from mvcn_fast._models.preprocessing import Preprocessing, probe_image
+from mvcn_fast._models.preprocessing import Preprocessing
 from mvcn_fast._training.addition import Addition
 from mvcn_fast._training.base import BaseModel, resolve_base
 from mvcn_fast._training.cache import FeatureCache
@@ -75,9 +75,9 @@ def novel_learner(
     model, old, transforms = resolve_base(base, vocab, transform, pretrained, trust_pickle)
     if augment is not None:
         kept = [step for step in transforms.after_item if not isinstance(step, Augment)]
-        transforms = transforms._replace(after_item=[Augment(augment), *kept])
+        transforms = transforms._replace(after_item=[Augment(augmentation=augment), *kept])
 
-    example = preprocessing_of(empty_dls(["any"], transforms, "cpu"))(probe_image())
+    example = preprocessing_of(empty_dls(["any"], transforms, "cpu"))(split.train[0])
     head = find_head(model.cpu(), example[None].to(next(model.parameters(), example).dtype))
     if old is None:
         raise MVCNError(f"this model does not name its {head.n_classes} classes: pass them as `vocab=`")

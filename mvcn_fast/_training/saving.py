@@ -8,6 +8,7 @@ from fastai.torch_core import get_model
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._models.folder import save_folder
+from mvcn_fast._models.onnx_file import write_onnx
 from mvcn_fast._training.base import require_classes, resolve_base
 from mvcn_fast._training.data import Device, empty_dls
 from mvcn_fast._training.learner import make_learner
@@ -38,3 +39,12 @@ def load_classifier(folder: str | Path, *, device: Device = None, trust_pickle: 
     if classes is None:
         raise MVCNError(f"{folder} has no class names")
     return make_learner(empty_dls(classes.names, transforms, device), model, classes)
+
+
+def export_onnx(learn: Learner, path: str | Path, overwrite: bool = False) -> float:
+    """Write an ONNX file from `images` to `logits`, with `labels` and `preprocessing` as JSON in its metadata.
+
+    It is kept only if onnxruntime agrees with PyTorch. Returns the largest difference between their logits.
+    """
+    names = require_classes(learn).names
+    return write_onnx(get_model(learn.model), names, preprocessing_of(learn.dls), Path(path).expanduser(), overwrite)

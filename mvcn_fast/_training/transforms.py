@@ -79,7 +79,8 @@ class Transforms(NamedTuple):
 
 
 def plain_transforms(preprocessing: Preprocessing) -> Transforms:
-    return Transforms([OpenImage()], [Augment(crop_and_flip), Preprocess(preprocessing)], [])
+    # By keyword: a Transform takes a lone function with a `self` argument for a method to add to its class.
+    return Transforms([OpenImage()], [Augment(crop_and_flip), Preprocess(preprocessing=preprocessing)], [])
 
 
 def transforms_of(dls: DataLoaders) -> Transforms:

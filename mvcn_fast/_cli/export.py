@@ -1,0 +1,28 @@
+"""`mvcn export`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mvcn_fast._cli import options
+from mvcn_fast._cli.output import one_line, print_json
+
+
+def export(
+    model: options.Model,
+    output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
+    trust_pickle: options.TrustPickle = False,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Write one ONNX file with the labels and the preprocessing, checked against onnxruntime."""
+    from mvcn_fast._training.saving import export_onnx, load_classifier
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    difference = export_onnx(load_classifier(model, device="cpu", trust_pickle=trust_pickle), output, overwrite)
+    if json:
+        print_json({"output": str(output), "largest_logit_difference": difference})
+    else:
+        print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
