@@ -29,9 +29,14 @@ class Paper(Recipe):
     """By default, the rate of the rows."""
 
     def finish(self, raw: Head, task: Task) -> Head:
-        return self.finish_episodes(Head(raw.weight[None], raw.bias[None]), [task])[0]
+        return self._finish_together(Head(raw.weight[None], raw.bias[None]), [task])[0]
 
     def finish_episodes(self, raw: Head, tasks: Sequence[Task]) -> list[Head]:
+        if type(self).finish is not Paper.finish:  # a subclass finishes in its own way
+            return super().finish_episodes(raw, tasks)
+        return self._finish_together(raw, tasks)
+
+    def _finish_together(self, raw: Head, tasks: Sequence[Task]) -> list[Head]:
         weight = raw.weight.clone()
         ratio = torch.ones_like(raw.bias)
         if self.variance_balancing:
@@ -48,18 +53,20 @@ class Paper(Recipe):
     def _optimize_linear(self, raw: Head, tasks: Sequence[Task], ratio: Tensor) -> tuple[Tensor, Tensor]:
         """Learn a scale and an offset per class. As in the authors' code, VB is the scale's starting value."""
         features, labels = (torch.stack(part) for part in zip(*map(self.training_set, tasks), strict=True))
-        views = [raw.logits(view) for view in features.unbind(1)]
+        schedules = [self._linear_schedule(task) for task in tasks]
+        views = [raw.logits(view) for view in features.unbind(1)[: schedules[0].steps]]
         targets = F.one_hot(labels, ratio.shape[-1]).to(ratio)
-        parameters = torch.stack([ratio, torch.zeros_like(ratio)])
-        scale, offset = parameters[:, :, None]
+        parameters = torch.stack([ratio, torch.zeros_like(ratio)], 1)
+        scale, offset = parameters.split(1, 1)
 
-        def gradient(step: int) -> Tensor:
+        def accelerate_(velocity: Tensor, step: int) -> None:
             logits = views[step % len(views)]
             errors = torch.addcmul(offset, scale, logits).softmax(-1).sub_(targets)
-            return torch.stack([(errors * logits).mean(1), errors.mean(1)])
+            gradient = torch.stack([(errors * logits).sum(1), errors.sum(1)], 1)
+            velocity.mul_(schedules[0].momentum).add_(gradient, alpha=1 / labels.shape[1])
 
-        descend_(parameters, gradient, self._linear_schedule(tasks[0]))
-        return parameters[0], parameters[1]
+        descend_(parameters, accelerate_, schedules)
+        return scale[:, 0], offset[:, 0]
 
     def _linear_schedule(self, task: Task) -> Schedule:
         rows = self.schedule(task)

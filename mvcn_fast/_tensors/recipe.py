@@ -32,6 +32,11 @@ class Recipe:
     momentum: float = 0.9
     weight_decay: float = 5e-4
 
+    @property
+    def uses_base_data(self) -> bool:
+        """Whether the benchmark is to put training images of the base classes in the task."""
+        return False
+
     def prepare(self, task: Task) -> Head:
         """The raw joint head that training starts from. Here, novel rows start as those of a new `nn.Linear`."""
         width = task.base.weight.shape[1]

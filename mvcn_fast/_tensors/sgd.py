@@ -1,6 +1,7 @@
 """SGD with momentum, as in `torch.optim.SGD`, for many episodes at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -18,15 +19,35 @@ class Schedule(NamedTuple):
 
 def descend_(
     parameters: Tensor,
-    gradient: Callable[[int], Tensor],
-    schedule: Schedule,
-    rates: Tensor | None = None,
-    constrain: Callable[[], None] = lambda: None,
+    accelerate_: Callable[[Tensor, int], object],
+    schedules: Sequence[Schedule],
+    constrain_: Callable[[], object] = lambda: None,
 ) -> None:
-    """Update `parameters` in place. `gradient(step)` returns a tensor of its own; `rates` sets one rate an episode."""
-    rates = parameters.new_tensor(schedule.lr) if rates is None else rates
+    """Update `parameters`, which are (episodes, rows, columns), in place. The schedules differ in their rates alone.
+
+    `accelerate_(velocity, step)` sets the velocity to momentum * velocity + gradient: one pass for `baddbmm_`.
+    """
+    steps, _, _, weight_decay = schedules[0]
+    rates = parameters.new_tensor([-schedule.lr for schedule in schedules]).view(-1, 1, 1)
     velocity = torch.zeros_like(parameters)
-    for step in range(schedule.steps):
-        velocity = gradient(step).add_(velocity, alpha=schedule.momentum).add_(parameters, alpha=schedule.weight_decay)
-        parameters.addcmul_(velocity, rates, value=-1)
-        constrain()
+    for step in range(steps):
+        accelerate_(velocity, step)
+        if weight_decay:
+            velocity.add_(parameters, alpha=weight_decay)
+        parameters.addcmul_(velocity, rates)
+        constrain_()
+
+
+@lru_cache(maxsize=16)
+def influences(schedule: Schedule) -> list[float]:
+    """SGD is linear in the gradients. These are their factors in the result, by step, and then that of the start."""
+    steps, lr, momentum, weight_decay = schedule
+
+    def coast(value: float, velocity: float) -> list[float]:
+        values = [value]
+        for _ in range(steps):
+            velocity = momentum * velocity + weight_decay * values[-1]
+            values.append(values[-1] - lr * velocity)
+        return values
+
+    return [*reversed(coast(-lr, 1.0)[:steps]), coast(1.0, 0.0)[-1]]
