@@ -1,0 +1,114 @@
+"""The batched solver against a plain autograd loop, running "paper" on the same features.
+
+    python benchmarks/solver.py [--device cuda] [--shots 5]
+
+Prints a Markdown table, and exits non-zero if the solver is under 20 times quicker or its logits differ by over 1e-3.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+
+import torch
+import torch.nn.functional as F
+
+from mvcn_fast._benchmark.episodes import batch_size
+from mvcn_fast._benchmark.settings import Settings
+from mvcn_fast._presets import get_preset
+from mvcn_fast._tensors.solver import solve
+from mvcn_fast.recipes import Head, Paper, Task
+
+SHAPES = [(64, 640), (1000, 2048)]  # base rows, width
+WAYS, ROUNDS, TARGET, TOLERANCE = 5, 3, 20, 1e-3
+
+
+def random_tasks(n_base, width, shots, views, count, device):
+    """Non-negative features of length about 20 that cluster by class, as a ReLU network's do."""
+    base = Head(torch.randn(n_base, width, device=device) / width**0.5, torch.zeros(n_base, device=device))
+    labels = torch.arange(WAYS, device=device).repeat_interleave(shots)
+    tasks = []
+    for seed in range(count):
+        images = torch.randn(WAYS, width, device=device)[labels] + torch.randn(len(labels), width, device=device)
+        features = (images + 0.3 * torch.randn(views, *images.shape, device=device)).relu() * 20 / width**0.5
+        tasks.append(Task(base, features, labels, seed))
+    return tasks
+
+
+def plain_loop(recipe, task):
+    """The method as one would first write it: one episode, autograd and `torch.optim.SGD`."""
+    n_base, views, labels = task.n_base, task.features.unbind(), task.labels + task.n_base
+    weight, bias = (part.requires_grad_() for part in recipe.prepare(task))
+    novel = weight.detach()[n_base:]
+    novel -= novel.mean(1, keepdim=True)
+    optimizer = torch.optim.SGD([weight, bias], recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    for step in range(recipe.steps):
+        optimizer.zero_grad()
+        F.cross_entropy(F.linear(views[step % len(views)], weight, bias), labels).backward()
+        optimizer.step()
+        novel -= novel.mean(1, keepdim=True)
+
+    weight, bias = weight.detach(), bias.detach()
+    spread = weight.std(1)
+    scale = torch.cat([spread[n_base:].mean() / spread[:n_base], torch.ones_like(spread[n_base:])]).requires_grad_()
+    offset = torch.zeros_like(bias, requires_grad=True)
+    logits = [F.linear(view, weight, bias) for view in views]
+    optimizer = torch.optim.SGD([scale, offset], recipe.linear_lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    for step in range(recipe.linear_steps):
+        optimizer.zero_grad()
+        F.cross_entropy(scale * logits[step % len(views)] + offset, labels).backward()
+        optimizer.step()
+    return Head(scale.detach()[:, None] * weight, (scale * bias + offset).detach())
+
+
+def timed(device, function, *arguments):
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    result = function(*arguments)
+    synchronize()
+    return time.perf_counter() - start, result
+
+
+def compare(n_base, width, shots, views, device):
+    """Median seconds per episode of each, and the largest difference of their logits. They take turns."""
+    recipe = Paper(**get_preset("mini-imagenet").fine_tuning(shots))
+    count = min(Settings.episodes, batch_size(n_base + WAYS, width, WAYS * shots, views, torch.device(device)))
+    tasks = random_tasks(n_base, width, shots, views, count, device)
+    plain, ours = [], []
+    for _ in range(ROUNDS):
+        seconds, expected = timed(device, plain_loop, recipe, tasks[0])
+        plain.append(seconds)
+        seconds, heads = timed(device, solve, recipe, tasks)
+        ours.append(seconds / count)
+    unseen = torch.cat([tasks[0].features[0], tasks[-1].features[0].flip(1)])
+    difference = float((heads[0].logits(unseen) - expected.logits(unseen)).abs().max())
+    return count, statistics.median(plain), statistics.median(ours), difference
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--shots", type=int, default=5)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    print(f"{options.shots} shots on {options.device}, torch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    print(
+        "| head | views | episodes a batch | plain loop, ms | solver, ms | times quicker | largest logit difference |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    missed = []
+    for n_base, width in SHAPES:
+        for views in (1, Settings.views):
+            count, plain, ours, difference = compare(n_base, width, options.shots, views, options.device)
+            head = f"({n_base}+{WAYS}) × {width}"
+            times = f"{1000 * plain:.0f} | {1000 * ours:.2f} | {plain / ours:.1f}"
+            print(f"| {head} | {views} | {count} | {times} | {difference:.0e} |", flush=True)
+            if plain / ours < TARGET or not difference <= TOLERANCE:
+                missed.append(f"{head} at {views} views")
+    if missed:
+        sys.exit(f"Missed {TARGET} times, or a difference of at most {TOLERANCE}: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The paper's benchmark: few-shot episodes over base and novel classes together."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from mvcn_fast._benchmark.cache import default_cache
+from mvcn_fast._benchmark.features import load_features, read_data
+from mvcn_fast._benchmark.registry import METHODS, Methods, choose_methods
+from mvcn_fast._benchmark.results import Results
+from mvcn_fast._benchmark.run import run_episodes
+from mvcn_fast._benchmark.settings import DEFAULT_METHODS, make_settings
+from mvcn_fast._errors import MVCNError
+
+__all__ = ["METHODS", "Results", "run_benchmark"]
+
+
+def run_benchmark(
+    model: str | Path | None,
+    data: str | Path | None = None,
+    *,
+    base: str | Path | None = None,
+    novel: str | Path | None = None,
+    methods: Methods = DEFAULT_METHODS,
+    preset: str | None = None,
+    shots: int | Sequence[int] | None = None,
+    ways: int | None = None,
+    queries: int | None = None,
+    episodes: int | None = None,
+    slow_episodes: int | None = None,
+    views: int | None = None,
+    augmentation: str | None = None,
+    linear_curve: bool = False,
+    split_file: str | Path | None = None,
+    skip_unreadable: bool = False,
+    cache: str | Path | None = None,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+) -> Results:
+    """Add novel classes to `model` in seeded episodes, with each method, and score base and novel images together.
+
+    Args:
+        model: A saved folder or a timm name. With None, `data` has features, and a base head is trained on them.
+        data: A data set of base and novel classes. Or else give `base` and `novel`.
+        base: Class folders of the model's classes. With train/ and valid/, methods may train on base images.
+        novel: Class folders of classes that the model lacks.
+        methods: Names from `METHODS`, groups such as "all", recipes of your own, or a dict that names them.
+        preset: The paper's settings for a data set, such as "mini-imagenet". The options below win over it.
+        shots: Support images a novel class, by default 1, 5 and 10.
+        ways: Novel classes an episode, by default 5.
+        queries: Scored images a novel class, by default 15. All the base images are scored.
+        episodes: By default 600.
+        slow_episodes: The most for a method with its own `loss` or `constrain`, and for the curve. By default 100.
+        views: Cached passes a novel image, of which all but the first are augmented. By default 4.
+        augmentation: "crop" (as in `novel_learner`) or, the default with a preset, "paper".
+        linear_curve: Also score "paper" along its linear optimisation, for `plots.linear_steps`.
+        cache: The folder for features, by default beside torch's downloads.
+    """
+    counts = {"ways": ways, "queries": queries, "episodes": episodes, "slow_episodes": slow_episodes, "views": views}
+    settings = make_settings(preset, shots, augmentation=augmentation, seed=seed, **counts)
+    device = _device(device)
+    dataset = read_data(data, base, novel, split_file, model is None, skip_unreadable)
+    recipes = choose_methods(methods, has_base_data=bool(dataset.base.train))
+    base_data = any(recipe.uses_base_data for recipe in recipes.values())
+    folder = Path(cache or default_cache()).expanduser()
+    features, drawn = load_features(model, dataset, settings, base_data, device, folder)
+    results = run_episodes(features, drawn, recipes, settings, device, linear_curve)
+    sources = {"model": model, "data": data, "base": base, "novel": novel}
+    results.setup.update({name: str(source) for name, source in sources.items() if source is not None})
+    return results
+
+
+def _device(device: str | torch.device | None) -> torch.device:
+    try:
+        return torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise MVCNError(f"the device {str(device)!r} is unknown or not available here: try 'cpu'") from error
