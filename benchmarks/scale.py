@@ -68,10 +68,9 @@ def main(root):
         features = (MANY - FEW) * VIEWS * model.num_features * 4 / 1e6 if name == "add" else 0
         allowed = FEATURE_COPIES * features + (MANY - FEW) * BYTES_PER_NAME / 1e6 + NOISE_MB
         met &= long / short <= TIME_RATIO and high - low <= allowed
-        print(
-            f"| `{name}` | {short:.1f} | {long:.1f} | {long / short:.1f} | {low:.0f} | {high - low:.0f} | {features:.0f} |",
-            flush=True,
-        )
+        cells = [f"{value:.1f}" for value in (short, long, long / short)]
+        cells += [f"{value:.0f}" for value in (low, high - low, features)]
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
     return met
 
 
