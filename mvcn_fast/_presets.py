@@ -30,6 +30,15 @@ class Pretraining:
         """The learning rate of an epoch, counted from 0."""
         return self.lr * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
 
+    def changed(self, **given: Any) -> "Pretraining":
+        """A copy with the settings that are not None. Milestones keep their place in a shorter or longer run."""
+        given = {name: value for name, value in given.items() if value is not None}
+        stretched = (round(epoch * given.get("epochs", self.epochs) / self.epochs) for epoch in self.milestones)
+        given["milestones"] = tuple(given.get("milestones", (max(1, epoch) for epoch in stretched)))
+        inherited = self.model_args if given.get("arch", self.arch) == self.arch else {}
+        given["model_args"] = {**inherited, **given.get("model_args", {})}
+        return replace(self, **given)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
@@ -59,6 +68,10 @@ class Preset:
             "linear_lr": self.linear_lr[at] if self.linear_lr else None,
         }
 
+
+# Without a preset.
+FROM_SCRATCH = Pretraining(arch="", epochs=90, lr=0.1, milestones=(60, 80), batch_size=64)
+FROM_WEIGHTS = Pretraining(arch="", pretrained=True, epochs=20, lr=0.01, milestones=(12, 17), batch_size=64)
 
 _MINI = Pretraining(arch="resnet12", size=84, crop_pct=0.913, epochs=90, lr=0.1, milestones=(60,), batch_size=60)
 # The momentum of 0.1 is as printed, and may be a misprint of 0.9.
