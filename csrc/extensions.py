@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension
+from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 from torch.utils import cpp_extension
 
@@ -96,7 +97,7 @@ def cuda_extension() -> tuple[Extension, dict[str, str]]:
     return extension, {"cuda": str(torch.version.cuda), "architectures": architectures}
 
 
-class BuildOps(cpp_extension.BuildExtension):
+class BuildOps(build_ext):
     """Builds each library by itself, so that a failure costs only that one."""
 
     def run(self) -> None:
