@@ -71,11 +71,12 @@ class Backbone:
         groups = [[rows[start : start + size] for start in range(0, len(rows), size)] for rows in entries]
         batches = [batch for group in groups for batch in group]
         workers = 0 if on_cpu else min(16, os.cpu_count() or 1, len(batches) // 2)  # a CPU's cores are the model's
-        loader = DataLoader(dataset, batch_sampler=batches, num_workers=workers)
+        loader = DataLoader(dataset, batch_sampler=batches, num_workers=workers, prefetch_factor=1 if workers else None)
         stream = iter(progress(loader, "Extracting features"))
         for rows, group in zip(entries, groups, strict=True):
             inputs = (part for batch in islice(stream, len(group)) for part in batch.flatten(0, 1).split(passes))
-            entry = torch.cat([self.head.features(self._model, part.to(self._device)).cpu() for part in inputs])
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # an entry serves any device
+                entry = torch.cat([self.head.features(self._model, part.to(self._device)).cpu() for part in inputs])
             if not entry.isfinite().all():
                 raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
             yield entry.unflatten(0, (len(rows), dataset.views)).transpose(0, 1).contiguous()

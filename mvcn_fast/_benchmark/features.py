@@ -114,7 +114,5 @@ def _vectors(samples: Sequence[Sample]) -> Tensor:
 def _pool(samples: Sequence[Sample], count: int) -> list[Sample]:
     """Up to `count` of each class: always the same ones, so that their features stay cached."""
     draw = random.Random(0)
-    classes = positions_by_label(samples).values()
-    return [
-        samples[position] for members in classes for position in sorted(members, key=lambda _: draw.random())[:count]
-    ]
+    shuffled = (sorted(members, key=lambda _: draw.random()) for members in positions_by_label(samples).values())
+    return [samples[position] for members in shuffled for position in sorted(members[:count])]

@@ -42,9 +42,9 @@ def weight_distributions(
         figure, axes = _grid(1, len(panels), (4.2, 3.0))
     for ax, (title, rows) in zip(axes, panels.items(), strict=True):
         sides = [side.detach().float().cpu().numpy() for side in rows]
-        limits = np.quantile(sides[0], [0.002, 0.998]), np.quantile(sides[1], [0.002, 0.998])
+        limits = [np.quantile(side, [0.01, 0.99]) for side in sides]
         for name, side in zip(("base", "novel"), sides, strict=True):
-            label = f"{name}: μ {side.mean():.4f}, σ {side.std(1).mean():.4f}"
+            label = f"{name}: μ {round(float(side.mean()), 4) + 0:.4f}, σ {side.std(1).mean():.4f}"
             density = np.histogram(side, 60, (np.min(limits), np.max(limits)), density=True)
             ax.stairs(*density, fill=True, alpha=0.55, color=_COLOURS[name], label=label)
             ax.axvline(side.mean(), ymax=0.76, color=_COLOURS[name], linestyle=":", linewidth=2)
@@ -107,7 +107,7 @@ def linear_steps(results: Results) -> Figure:
             ax.errorbar(list(stages), values, intervals, color=_COLOURS[name], marker="o", markersize=4, label=name)
         ax.set(title=f"{shots}-shot", xlabel="steps of linear optimisation")
         ax.grid(alpha=0.3)
-    axes[0].set_ylabel("accuracy, %")
+    axes[0].set(ylabel="accuracy, %", ylim=np.clip(axes[0].get_ylim(), 0, 100))
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 

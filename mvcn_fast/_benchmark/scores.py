@@ -39,7 +39,7 @@ class Score:
         for name, values in self.episodes.items():
             summary[name] = float(values.mean())
             if name in ACCURACIES:
-                summary[f"{name}_ci"] = _half_width(values) if count > 1 else None
+                summary[f"{name}_ci"] = half_width(values) if count > 1 else None
         return summary
 
     def extend(self, later: "Score") -> None:
@@ -98,5 +98,6 @@ def accuracy(head: Head, test: Labelled) -> float:
     return 100 * int((predicted == test.labels).sum()) / len(predicted)
 
 
-def _half_width(values: Tensor) -> float:
+def half_width(values: Tensor) -> float:
+    """Of the 95% interval of the mean."""
     return float(scipy.stats.t.ppf(0.975, len(values) - 1)) * float(values.std()) / len(values) ** 0.5

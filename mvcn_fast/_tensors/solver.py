@@ -30,7 +30,7 @@ def training_key(recipe: Recipe) -> Hashable:
     """Equal for recipes that differ only in how they finish, so that one `train` serves them all."""
     if any(overrides(recipe, step) for step in ("prepare", "constrain", "schedule", "training_set", "loss")):
         return id(recipe)
-    return tuple(getattr(recipe, field.name) for field in fields(Recipe))
+    return recipe.uses_base_data, *(getattr(recipe, field.name) for field in fields(Recipe))
 
 
 @torch.no_grad()
