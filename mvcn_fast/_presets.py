@@ -72,6 +72,7 @@ class Preset:
 # Without a preset.
 FROM_SCRATCH = Pretraining(arch="", epochs=90, lr=0.1, milestones=(60, 80), batch_size=64)
 FROM_WEIGHTS = Pretraining(arch="", pretrained=True, epochs=20, lr=0.01, milestones=(12, 17), batch_size=64)
+HEAD_ALONE = replace(FROM_WEIGHTS, lr=0.1)
 
 _MINI = Pretraining(arch="resnet12", size=84, crop_pct=0.913, epochs=90, lr=0.1, milestones=(60,), batch_size=60)
 # The momentum of 0.1 is as printed, and may be a misprint of 0.9.

@@ -23,7 +23,7 @@ def pretrain(
     size: Annotated[int | None, Option(min=1, help="The input's side in pixels. By default the model's.")] = None,
     model_arg: Annotated[list[str] | None, Option(help="NAME=VALUE for timm, such as widths=16,32,64,128.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="By default 90, or 20 with --pretrained.")] = None,
-    lr: Annotated[float | None, Option(min=0, help="SGD's first rate: 0.1, or 0.01 with --pretrained.")] = None,
+    lr: Annotated[float | None, Option(min=0, help="SGD's first rate: 0.1, or 0.01 to retrain a backbone.")] = None,
     milestone: Annotated[list[int] | None, Option(min=1, help="The rate falls tenfold after this epoch.")] = None,
     momentum: Annotated[float | None, Option(min=0, max=1, help="By default 0.9.")] = None,
     weight_decay: Annotated[float | None, Option(min=0, help="By default 0.0005.")] = None,

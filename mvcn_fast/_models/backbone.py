@@ -28,7 +28,8 @@ def build_classifier(settings: Pretraining, names: Sequence[str]) -> nn.Module:
     except MVCNError:
         raise
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:
-        raise MVCNError(f"timm cannot build {settings.arch} with this size and these arguments: {error}") from error
+        cause = " ".join(str(error).split())[:200]
+        raise MVCNError(f"timm cannot build {settings.arch} with this size and these arguments: {cause}") from error
 
     config = resolve_model_data_config(model)
     if settings.model_args.get("in_chans") == 1:  # timm leaves the configuration at three channels

@@ -13,7 +13,7 @@ from torch import Tensor
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._models.backbone import build_classifier, is_folder
 from mvcn_fast._models.classes import named_classes
-from mvcn_fast._presets import FROM_SCRATCH, FROM_WEIGHTS, Pretraining, get_preset
+from mvcn_fast._presets import FROM_SCRATCH, FROM_WEIGHTS, HEAD_ALONE, Pretraining, get_preset
 from mvcn_fast._training.augmentation import pretraining_transforms
 from mvcn_fast._training.checkpoint import describe_data
 from mvcn_fast._training.data import Device, choose_device, make_dls
@@ -114,7 +114,12 @@ def pretrain_learner(
 def _settings(preset: str | None, arch: str | None, pretrained: bool | None, **given: Any) -> Pretraining:
     if pretrained is None and arch and is_folder(arch):
         pretrained = True
-    defaults = get_preset(preset).pretraining if preset else FROM_WEIGHTS if pretrained else FROM_SCRATCH
+    if preset is not None:
+        defaults = get_preset(preset).pretraining
+    elif pretrained:
+        defaults = HEAD_ALONE if given["freeze"] else FROM_WEIGHTS
+    else:
+        defaults = FROM_SCRATCH
     settings = defaults.changed(arch=arch, pretrained=pretrained, **given)
     if not settings.arch:
         raise MVCNError("name a backbone with `arch` (--arch), such as resnet12, or choose a `preset` (--preset)")

@@ -20,6 +20,7 @@ from timm.models._hub import save_for_hf
 
 from mvcn_fast import MVCNError, add_classes, load_classifier, pretrain_learner, save_classifier
 from mvcn_fast._files.samples import Sample, Split
+from tests.files.test_datasets import write_tiered
 
 COLOURS = {"blue": (20, 20, 200), "green": (20, 200, 20), "red": (200, 20, 20)}
 TINY = {"arch": "resnet12", "size": 16, "model_args": {"widths": (4, 8, 8, 16)}}
@@ -206,6 +207,13 @@ def test_every_kind_of_data(make, photos, tmp_path):
         assert (list(made.vocab), len(made.train_ds), len(made.valid_ds)) == (list(COLOURS), 27, 3)
     (tmp_path / "split.json").write_text(json.dumps({"base": ["red", "blue"], "novel": ["green"]}))
     assert list(make(split_file=tmp_path / "split.json").dls.vocab) == ["blue", "red"]
+
+
+def test_a_data_set_of_arrays_read_by_workers(make, tmp_path):
+    write_tiered(tmp_path)
+    first, again = (make(tmp_path, num_workers=2) for _ in range(2))
+    assert list(first.dls.vocab) == ["base 000", "base 001"]
+    assert first.fit_sgd(1) == again.fit_sgd(1)
 
 
 def test_features_alone_point_to_the_benchmark(make, tmp_path):

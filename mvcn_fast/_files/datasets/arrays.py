@@ -21,10 +21,8 @@ TIERED_FILES = ["train_images.npz", "train_labels.pkl", "test_images.npz", "test
 
 def read_mini_imagenet(root: Path) -> Dataset:
     """As in the paper, `train_phase_test` scores the base classes and `test` holds the novel ones."""
-    train, valid, novel = (
-        _samples(*_entries(path, "data", "labels"), role, path)
-        for path, role in zip(require_files(root, MINI_FILES, "mini-ImageNet"), ("base", "base", "novel"), strict=True)
-    )
+    paths = require_files(root, MINI_FILES, "mini-ImageNet")
+    train, valid, novel = map(_mini_part, paths, ("base", "base", "novel"))
     if {sample.label for sample in train} != {sample.label for sample in valid}:
         raise MVCNError(f"{MINI_FILES[0]} and {MINI_FILES[1]} in {root} have different classes: download them again.")
     return Dataset(Split(train, valid), Split(novel, []))
@@ -33,11 +31,18 @@ def read_mini_imagenet(root: Path) -> Dataset:
 def read_tiered_imagenet(root: Path) -> Dataset:
     """Its splits share no class, so base classes are scored on images held out of `train`."""
     paths = require_files(root, TIERED_FILES, "tiered-ImageNet")
-    base, novel = (
-        _samples(_npz_images(images)[..., ::-1], *_entries(labels, "labels"), role, images)  # stored as BGR
-        for images, labels, role in zip(paths[::2], paths[1::2], ("base", "novel"), strict=True)
-    )
+    base, novel = map(_tiered_part, paths[::2], paths[1::2], ("base", "novel"))
     return Dataset(hold_out(base), Split(novel, []))
+
+
+def _mini_part(path: Path, role: str) -> list[Sample]:
+    images, labels = _entries(path, "data", "labels")
+    return _samples(images, labels, role, path)
+
+
+def _tiered_part(image_file: Path, label_file: Path, role: str) -> list[Sample]:
+    (labels,) = _entries(label_file, "labels")
+    return _samples(_npz_images(image_file)[..., ::-1], labels, role, image_file)  # stored as BGR
 
 
 def _entries(path: Path, *keys: str) -> list[Any]:

@@ -48,7 +48,7 @@ def _load(path: Path, *keys: str, optional: str = "") -> dict[str, np.ndarray]:
     except Exception as error:  # scipy has no one type for a damaged file
         raise MVCNError(f"{path} is damaged, or is not a MATLAB file of version 7 or older.") from error
     if missing := [key for key in keys if key not in content]:
-        remedy = ": pass features=True (--features) to use its features" if missing == ["image_files"] else ""
+        remedy = ": move the image folder away to use its features" if missing == ["image_files"] else ""
         raise MVCNError(f"{path} lacks {', '.join(missing)}{remedy}.")
     return content
 
