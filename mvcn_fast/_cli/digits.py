@@ -3,17 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-import timm
 from fastai.learner import Learner
-from fastai.torch_core import no_random
 from sklearn.datasets import load_digits
 
 from mvcn_fast._files.listing import Sample, Split
-from mvcn_fast._models.classes import named_classes
-from mvcn_fast._models.preprocessing import model_preprocessing
-from mvcn_fast._training.data import Device, make_dls
-from mvcn_fast._training.learner import make_learner
-from mvcn_fast._training.transforms import OpenImage, Preprocess, Transforms
+from mvcn_fast._training.data import Device
+from mvcn_fast._training.pretrain import pretrain_learner
 
 BASE_DIGITS, SHOTS, HELD_OUT = 7, 5, 50
 
@@ -38,12 +33,7 @@ def digits(seed: int) -> Digits:
 
 def digits_learner(data: Split, device: Device, seed: int) -> Learner:
     """A small timm ResNet, trained from scratch."""
-    names = sorted({sample.label for sample in data.train})
-    with no_random(seed):
-        config = {"input_size": (3, 32, 32), "crop_pct": 1.0}
-        model = timm.create_model("test_resnet", num_classes=len(names), pretrained_cfg_overlay=config)
-        transforms = Transforms([OpenImage()], [Preprocess(model_preprocessing(model))], [])
-        learn = make_learner(make_dls(data, names, transforms, device, num_workers=0), model, named_classes(names))
-        with learn.no_bar(), learn.no_logging():
-            learn.fit_one_cycle(6, 3e-3)
+    learn = pretrain_learner(data, "test_resnet", size=32, augment=False, num_workers=0, device=device, seed=seed)
+    with learn.no_bar(), learn.no_logging():
+        learn.fit_one_cycle(6, 3e-3)
     return learn
