@@ -69,7 +69,7 @@ class Backbone:
         passes = _CPU_BATCH if on_cpu else _GPU_BATCH
         size = max(1, passes // dataset.views)
         groups = [[rows[start : start + size] for start in range(0, len(rows), size)] for rows in entries]
-        batches = [batch for group in groups for batch in group]
+        batches = [list(batch) for group in groups for batch in group]
         workers = 0 if on_cpu else min(16, os.cpu_count() or 1, len(batches) // 2)  # a CPU's cores are the model's
         loader = DataLoader(dataset, batch_sampler=batches, num_workers=workers, prefetch_factor=1 if workers else None)
         stream = iter(progress(loader, "Extracting features"))

@@ -121,7 +121,7 @@ def _methods(results: Results, wanted: Sequence[str] | None) -> list[str]:
     """By default a few: the method without and with MVCN, and then whichever came first."""
     ran = list(dict.fromkeys(name for name, _ in results.scores))
     if not wanted:
-        main = [name for name in ("plain", "paper", "auto") if name in ran]
+        main: list[str] = [name for name in ("plain", "paper", "auto") if name in ran]
         return ran if len(ran) <= _MOST_PANELS else main or ran[:_MOST_PANELS]
     names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
     if unknown := [name for name in names if name not in ran]:

@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict, replace
 
 import torch
@@ -38,22 +37,16 @@ def run_episodes(
         head=Head(*(part.to(device) for part in features.head)),
         base_test=Labelled(*(part.to(device) for part in features.base_test)),
     )
-    scores, linear_steps, recipes = {}, {}, {}
+    recipes = {(name, k): with_preset(methods[name], settings.paper, k) for k in settings.shots for name in methods}
+    few = episodes.part(0, settings.slow_episodes)
+    scores, linear_steps = {}, {}
     for shots in settings.shots:
-        chosen = {name: with_preset(recipe, settings.paper, shots) for name, recipe in methods.items()}
-        recipes |= {(name, shots): recipe for name, recipe in chosen.items()}
-        by_training = defaultdict(dict)  # type: ignore[var-annotated]
-        for name, recipe in chosen.items():
-            by_training[training_key(recipe)][name] = recipe
-        found = {}
-        for group in by_training.values():
-            count = settings.episodes if is_fast(next(iter(group.values()))) else settings.slow_episodes
-            found |= _score_group(group, features, episodes.part(0, count), shots)
-        scores |= {(name, shots): found[name] for name in methods}
-        if curve and isinstance(paper := chosen.get("paper"), Paper):
-            linear_steps[shots] = _score_group(
-                _stages(paper), features, episodes.part(0, settings.slow_episodes), shots
-            )
+        for group in _by_training({name: recipes[name, shots] for name in methods}):
+            drawn = episodes if all(map(is_fast, group.values())) else few
+            for name, score in _score_group(group, features, drawn, shots).items():
+                scores[name, shots] = score
+        if curve and isinstance(paper := recipes.get(("paper", shots)), Paper):
+            linear_steps[shots] = _score_group(_stages(paper), features, few, shots)
 
     setup = asdict(settings) | {
         "ways": episodes.support.shape[1],
@@ -65,7 +58,14 @@ def run_episodes(
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "seconds": round(time.perf_counter() - start, 1),
     }
-    return Results(setup, scores, recipes, linear_steps)
+    return Results(setup, {key: scores[key] for key in recipes}, recipes, linear_steps)
+
+
+def _by_training(recipes: Mapping[str, Recipe]) -> list[dict[str, Recipe]]:
+    groups: dict[Hashable, dict[str, Recipe]] = {}
+    for name, recipe in recipes.items():
+        groups.setdefault(training_key(recipe), {})[name] = recipe
+    return list(groups.values())
 
 
 def _stages(paper: Paper) -> dict[str, Recipe]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._presets import Preset, get_preset
@@ -40,9 +41,9 @@ class Settings:
         return None if self.preset is None else get_preset(self.preset)
 
 
-def make_settings(preset: str | None = None, shots: int | Sequence[int] | None = None, **options: object) -> Settings:
+def make_settings(preset: str | None = None, shots: int | Sequence[int] | None = None, **options: Any) -> Settings:
     """The options that are not None, over the preset's values, over the defaults."""
-    values: dict = {}
+    values: dict[str, Any] = {}
     if preset is not None:
         paper = get_preset(preset)
         values = {"shots": paper.shots, "ways": paper.ways, "augmentation": "paper"}
