@@ -35,6 +35,8 @@ def add(
     json: options.Json = False,
 ) -> None:
     """Add the classes in IMAGES to the model BASE, and report how it went."""
+    from mvcn_fast._files.atomic import check_output_file
+    from mvcn_fast._files.listing import read_split
     from mvcn_fast._models.folder import check_output, data_config
     from mvcn_fast._tensors.fit import get_recipe
     from mvcn_fast._training.add import fit_recipe
@@ -47,7 +49,12 @@ def add(
     if max_forgetting is not None and base_data is None:
         raise MVCNError("--max-forgetting is measured on images of the old classes: give some with --base-data")
     as_export = is_export(output)
-    (_check_export if as_export else check_output)(output, overwrite)
+    if as_export:
+        check_output_file(output, overwrite, is_model=zipfile.is_zipfile)  # as every file from `learn.export` is
+    else:
+        check_output(output, overwrite)
+    reading = options.reading_options(fn_col, label_col, folder, skip_unreadable)
+    old_images = None if base_data is None else read_split(base_data, allow_conflicts=True, **reading)
     learn = novel_learner(
         base,
         images,
@@ -56,11 +63,11 @@ def add(
         trust_pickle=trust_pickle,
         device=device,
         seed=seed,
-        **options.reading_options(fn_col, label_col, folder, skip_unreadable),
+        **reading,
     )
     if not as_export:
         data_config(learn.model, preprocessing_of(learn.dls))  # refuses before the work what could not be saved after
-    fit_recipe(learn, chosen, base_data, statistics)
+    fit_recipe(learn, chosen, old_images, statistics)
     if as_export:
         learn.export(output)
     else:
@@ -71,10 +78,3 @@ def add(
     else:
         print(*map(one_line, str(learn.report).splitlines()), sep="\n")
         print(f"Saved {len(learn.dls.vocab)} classes to {one_line(output)}")
-
-
-def _check_export(path: Path, overwrite: bool) -> None:
-    if path.exists() and not zipfile.is_zipfile(path):  # which every file from `learn.export` is
-        raise MVCNError(f"{path} exists and is not a model, so it is never replaced: choose another output")
-    if path.exists() and not overwrite:
-        raise MVCNError(f"{path} already exists: replace it with --overwrite")

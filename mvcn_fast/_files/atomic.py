@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -70,10 +70,24 @@ def check_replaceable(path: str | Path) -> Path:
         raise MVCNError(f"Cannot replace {target} while working inside it: give a subfolder, or run from elsewhere.")
     if os.path.ismount(target):
         raise MVCNError(f"Cannot replace {target}, which is a mount point: give a subfolder of it.")
+    _check_parent(path, target)
+    return target
+
+
+def check_output_file(path: str | Path, overwrite: bool, is_model: Callable[[Path], bool]) -> None:
+    """Raise unless writing `path` would lose nothing but, with `overwrite`, an earlier model."""
+    target = Path(os.path.expanduser(path)).resolve()
+    _check_parent(path, target)
+    if target.exists() and not (target.is_file() and is_model(target)):
+        raise MVCNError(f"{path} exists and is not such a model, so it is never replaced: choose another output")
+    if target.exists() and not overwrite:
+        raise MVCNError(f"{path} already exists: replace it with `overwrite=True` or `--overwrite`")
+
+
+def _check_parent(path: str | Path, target: Path) -> None:
     parent = next(folder for folder in target.parents if folder.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
         raise MVCNError(f"Cannot write {path}, since {parent} is not a writable folder: choose another place.")
-    return target
 
 
 @contextmanager

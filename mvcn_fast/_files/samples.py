@@ -1,5 +1,6 @@
 """Labelled images, as the readers return them."""
 
+import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,10 @@ from typing import Any
 class Sample:
     image: Any  # a Path, or anything that `open_image` takes
     label: str
+
+    def __fspath__(self) -> str:
+        """Tools that take `dls.items` for paths can open it."""
+        return os.fspath(self.image)
 
 
 @dataclass(frozen=True)

@@ -47,5 +47,7 @@ def model_card(config: dict[str, Any], classes: Classes) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A name that Markdown shows as it is, and never as a link, an image or HTML."""
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", " ".join(name.split()))
+    """A name that Markdown shows as it is, and never as a link, an image or HTML. In a word, - and _ are safe."""
+    return re.sub(
+        r"(?!(?<=[^\W_])[-_](?=[^\W_]))[!-/:-@\[-`{-~]", lambda mark: f"&#{ord(mark[0])};", " ".join(name.split())
+    )

@@ -48,7 +48,8 @@ class Classes:
                 raise MVCNError(f"cannot replace {_listed(stray)}: both the model and the new images must have it")
         if refused := [label for label in taken if label not in allowed]:
             raise MVCNError(
-                f"the model already has {_listed(refused)}: rename the new class, "
+                f"the model already has {_listed(self.names[row] for label in refused for row in self.rows(label))}: "
+                "rename the new class, "
                 "or replace the old one with `replace=True` or `--replace`"
             )
         new = sorted(set(labels) - set(taken))
@@ -80,6 +81,10 @@ def named_classes(labels: Iterable[object], ids: Sequence[str] | None = None) ->
             aliases.setdefault(name, []).append(row)
             names[row] = f"{name} ({ids[row] if ids else row})"
     return Classes(names, aliases)
+
+
+def numbered_classes(count: int) -> Classes:
+    return Classes([f"class {row}" for row in range(count)])
 
 
 def timm_classes(model: nn.Module) -> Classes | None:

@@ -17,7 +17,7 @@ from mvcn_fast import resnet12 as _registers_resnet12  # noqa: F401
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.atomic import check_replaceable, replacing_folder
 from mvcn_fast._models.card import model_card
-from mvcn_fast._models.classes import Classes, named_classes, timm_classes
+from mvcn_fast._models.classes import Classes, named_classes, numbered_classes, timm_classes
 from mvcn_fast._models.head import evaluating
 from mvcn_fast._models.preprocessing import Preprocessing, describe_preprocessing, probe_image
 
@@ -29,6 +29,8 @@ _USE_EXPORT = "save it with `learn.export` (on the command line, `-o NAME.pkl`),
 def check_output(folder: Path, overwrite: bool) -> None:
     """Raise unless saving to `folder` would lose nothing but, with `overwrite`, an earlier model."""
     target = check_replaceable(folder)
+    if target.suffix.lower() in (".onnx", ".pkl") and not target.exists():
+        raise MVCNError(f"a saved model is a folder: for {folder}, use `mvcn export`, `export_onnx` or `learn.export`")
     if not target.exists() or not any(target.iterdir()):
         return
     if not _is_model(target):
@@ -98,7 +100,7 @@ def _load(folder: Path) -> tuple[nn.Module, Classes]:
     for source in ("file", "source"):  # or the folder's path would travel in `learn.export`
         model.pretrained_cfg.pop(source, None)
     if not ours:
-        return model.eval(), timm_classes(model) or named_classes(f"class {row}" for row in range(model.num_classes))
+        return model.eval(), timm_classes(model) or numbered_classes(model.num_classes)
     names = config["label_names"]
     if len(names) != model.num_classes or not all(0 <= row < len(names) for row in ours["added"]):
         raise ValueError(f"its label names do not fit its {model.num_classes} classes")

@@ -14,6 +14,7 @@ Layer = nn.Linear | nn.Conv2d
 MULTI_LABEL_REASON = (
     "MVCN balances classes that compete for an image's one label, and multi-label classes do not compete"
 )
+_GIVE_IT_A_HEAD = "train a head with `mvcn pretrain --pretrained --freeze` or `pretrain_learner`"
 
 
 class LinearHead(nn.Module):
@@ -98,19 +99,31 @@ class LinearHead(nn.Module):
 def find_head(model: nn.Module, example: Tensor) -> LinearHead:
     """The layers whose output is the model's, on a batch of inputs. Running it beats guessing from layer names."""
     candidates = [module for module in model.modules() if _is_linear(module)]
-    with _recording(model, candidates) as calls:  # type: ignore[arg-type]
-        output = model(example.as_subclass(Tensor))
-    if isinstance(output, Tensor) and getattr(model, "num_classes", None) != 0 and calls:
-        if not output.isfinite().all():
-            raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
-        for last in (calls[-1:], calls[-2:]):
-            logits = [result.flatten(1) for _, _, result in last]
-            if all(part.shape == output.shape for part in logits) and torch.allclose(_mean(logits), output, atol=1e-5):
-                return LinearHead([layer for layer, _, _ in last])
-        _refuse_activation(calls[-1][2].flatten(1), output)
+    try:
+        with _recording(model, candidates) as calls:  # type: ignore[arg-type]
+            output = model(example.as_subclass(Tensor))
+    except (RuntimeError, AssertionError) as error:
+        raise MVCNError(
+            f"the model cannot take an input of shape {tuple(example.shape[1:])} ({error}): "
+            "give it another size, or a `transform=` that fits it"
+        ) from error
+    classifier = model.get_classifier() if hasattr(model, "get_classifier") else model  # type: ignore[operator]
+    parts = classifier if isinstance(classifier, tuple) else (classifier,)
+    if not calls or classifier is None or not any(_is_linear(module) for part in parts for module in part.modules()):
+        raise MVCNError(f"this model has no classification head, so it has no classes to add to: {_GIVE_IT_A_HEAD}")
+    if not isinstance(output, Tensor):
+        raise MVCNError(f"the model must return a tensor of logits, not a {type(output).__name__}")
+    if not output.isfinite().all():
+        raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
+    for last in (calls[-1:], calls[-2:]):
+        logits = [result.flatten(1) for _, _, result in last]
+        if all(part.shape == output.shape for part in logits) and torch.allclose(_mean(logits), output, atol=1e-5):
+            if not all(isinstance(layer.weight, nn.Parameter) for layer, _, _ in last):
+                raise MVCNError("the head's weight is computed, as by `weight_norm`: remove that parametrization")
+            return LinearHead([layer for layer, _, _ in last])
+    _refuse_activation(calls[-1][2].flatten(1), output)
     raise MVCNError(
-        "this model does not end in a linear classification head, so it has no classes to add to: "
-        "give it one with `mvcn pretrain --pretrained --freeze` or `pretrain_learner`"
+        f"this model's output is not that of its last linear layer: remove what follows it, or {_GIVE_IT_A_HEAD}"
     )
 
 

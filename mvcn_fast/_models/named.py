@@ -8,13 +8,13 @@ import timm
 from torch import nn
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._models.classes import Classes, named_classes, timm_classes
+from mvcn_fast._models.classes import Classes, numbered_classes, timm_classes
 from mvcn_fast._models.folder import load_folder
 
 
 def load_model(name: str | Path, pretrained: bool = True) -> tuple[nn.Module, Classes]:
     """A saved folder or, where there is none of that name, a timm model; in evaluation mode."""
-    folder = Path(str(name).removeprefix("local-dir:")).expanduser()
+    folder = as_folder(name)
     if folder.is_dir():
         return load_folder(folder)
     if folder.exists() or isinstance(name, Path) or name.startswith("local-dir:"):
@@ -25,7 +25,12 @@ def load_model(name: str | Path, pretrained: bool = True) -> tuple[nn.Module, Cl
         raise MVCNError(
             f"{name} gives an embedding, not classes: give it a head with `mvcn pretrain --pretrained --freeze`"
         )
-    return model.eval(), classes or named_classes(f"class {row}" for row in range(model.num_classes))
+    return model.eval(), classes or numbered_classes(model.num_classes)
+
+
+def as_folder(name: str | Path) -> Path:
+    """Where the model would be, if `name` means a saved one."""
+    return Path(str(name).removeprefix("local-dir:")).expanduser()
 
 
 def create_model(name: str, pretrained: bool, **options: Any) -> nn.Module:
@@ -45,7 +50,9 @@ def create_model(name: str, pretrained: bool, **options: Any) -> nn.Module:
 
 def _check_name(name: str) -> None:
     known = timm.list_pretrained() if "." in name else timm.list_models()
-    if name not in known:
+    if name not in known and (
+        "." in name or not timm.is_model(name)
+    ):  # timm still takes some names that it does not list
         near = get_close_matches(name.lower(), known)
         hint = f"did you mean {', '.join(near)}?" if near else "`timm.list_models()` lists the names"
         raise MVCNError(f"{name!r} is neither a folder nor a timm model: {hint}")

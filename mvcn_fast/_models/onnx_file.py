@@ -12,26 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.atomic import replacing_file
+from mvcn_fast._files.atomic import check_output_file, replacing_file
 from mvcn_fast._models.preprocessing import Preprocessing, describe_preprocessing, probe_image
 
 TOLERANCE = 1e-3  # of the largest logit
-
-
-def _check_output(path: Path, overwrite: bool) -> None:
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
-        raise MVCNError(f"ONNX export needs {', '.join(missing)}: install the extra, with `pip install '.[onnx]'`")
-    if path.exists() and path.suffix.lower() != ".onnx":
-        raise MVCNError(f"{path} exists and is not an .onnx file, so it is never replaced: choose another output")
-    if path.exists() and not overwrite:
-        raise MVCNError(f"{path} already exists: replace it with `overwrite=True` or `--overwrite`")
 
 
 def write_onnx(
     model: nn.Module, labels: Sequence[str], preprocessing: Preprocessing, path: Path, overwrite: bool
 ) -> float:
     """Write the file, and return the largest difference between onnxruntime's logits and PyTorch's."""
-    _check_output(path, overwrite)
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise MVCNError(f"ONNX export needs {', '.join(missing)}: install the extra, with `pip install '.[onnx]'`")
+    check_output_file(path, overwrite, is_model=lambda file: file.suffix.lower() == ".onnx")
     model = deepcopy(model).cpu().float().eval()
     image = preprocessing(probe_image()).float()
     program = _trace(model, torch.stack([image, image]))

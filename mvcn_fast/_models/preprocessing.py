@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import timm.data
 import torch
 from PIL import Image
-from timm.data import create_transform, resolve_model_data_config
 from torch import Tensor, nn
 from torchvision import transforms
 
@@ -16,25 +16,30 @@ Preprocessing = Callable[[Any], Tensor]
 
 def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
     """timm's evaluation transform for a data configuration, on RGB images."""
-    transform = create_transform(**config)
+    transform = timm.data.create_transform(**config)
     if config["input_size"][0] == 1:
         transform.transforms.insert(0, transforms.Grayscale())
     return transform
 
 
+def input_config(model: nn.Module) -> dict[str, Any]:
+    """A timm model's data configuration. From 1.0.31, timm can follow the model's `img_size` and `in_chans`."""
+    return getattr(timm.data, "resolve_input_data_config", timm.data.resolve_model_data_config)(model)
+
+
 def model_preprocessing(model: nn.Module) -> Preprocessing:
-    return timm_preprocessing(resolve_model_data_config(model))
+    return timm_preprocessing(input_config(model))
 
 
 def crop_and_flip(image: Image.Image) -> Image.Image:
-    """The default augmentation. It leaves resizing to the model's own preprocessing, and colours as they are."""
-    width, height, left, top, flip = torch.rand(5).tolist()
-    width, height = (
-        max(1, round(side * (0.7 + 0.3 * draw))) for side, draw in zip(image.size, (width, height), strict=True)
-    )
-    left, top = round(left * (image.width - width)), round(top * (image.height - height))
-    image = image.crop((left, top, left + width, top + height))
-    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip < 0.5 else image
+    """The default augmentation. Colours stay, and so does the size, unless it is more than any model needs."""
+    draws = torch.rand(5).tolist()
+    width, height = (side * (0.7 + 0.3 * draw) for side, draw in zip(image.size, draws[:2], strict=True))
+    left, top = draws[2] * (image.width - width), draws[3] * (image.height - height)
+    shrink = max(1, min(image.size) // 512)
+    size = image.width // shrink, image.height // shrink
+    image = image.resize(size, box=(left, top, left + width, top + height), reducing_gap=2)
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if draws[4] < 0.5 else image
 
 
 def probe_image(size: tuple[int, int] = (480, 360)) -> Image.Image:
@@ -54,7 +59,7 @@ def describe_preprocessing(preprocessing: Preprocessing, model: nn.Module) -> di
     image = probe_image((720, 240))  # at 3 to 1, resizing before or after the crop gives the same whole pixels
     wanted = preprocessing(image)
     if hasattr(model, "pretrained_cfg"):
-        own = resolve_model_data_config(model)
+        own = input_config(model)
         if torch.equal(timm_preprocessing(own)(image), wanted):
             return own
 

@@ -40,6 +40,8 @@ def estimate(head: Head, task: Task) -> Estimates:
         novel_accuracy=(100 * confusion.diagonal()).tolist(),
         base_loss=100 * float(lost.mean()),
         measured_base_loss=measured,
-        at_risk=[(row, share) for row, share in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if share],
+        at_risk=[
+            (row, share) for row, share in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if share
+        ],
         confusable=[(a, b) for a, b in ((confusion + confusion.T).triu(1) > 0.4).nonzero().tolist()],
     )

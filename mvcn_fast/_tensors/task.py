@@ -70,6 +70,8 @@ class Task:
             raise MVCNError(
                 f"the head needs a (classes, width) weight and a (classes,) bias, not {_shapes(weight, bias)}"
             )
+        if self.labels.ndim > 1:
+            raise MVCNError("each image needs one label, its class's index: multi-label classes do not compete")
         if self.features.ndim != 3 or self.features.shape[1:] != (self.labels.numel(), weight.shape[1]):
             raise MVCNError(
                 f"features need one row per label and the head's width of {weight.shape[1]}, "
@@ -82,6 +84,12 @@ class Task:
         for name, tensor in {"weights": weight, "biases": bias, "features": self.features}.items():
             if not tensor.isfinite().all():
                 raise MVCNError(f"the {name} hold non-finite values (NaN or infinity): the model may be damaged")
+        if self.base_features is not None and self.base_labels is not None:
+            if self.base_features.shape != (self.base_labels.numel(), weight.shape[1]) or self.base_labels.ndim != 1:
+                shapes = _shapes(self.base_features, self.base_labels)
+                raise MVCNError(f"base_data needs (images, width) features and (images,) labels, not {shapes}")
+            if not len(self.base_labels) or self.base_labels.min() < 0 or self.base_labels.max() >= self.n_base:
+                raise MVCNError(f"base_data needs labels of old classes, from 0 to {self.n_base - 1}")
 
 
 def _shapes(*tensors: Tensor) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from fastai.callback.core import Callback, CancelValidException
+from fastai.callback.training import GradientAccumulation
 from fastai.learner import Learner
 from fastai.optimizer import SGD
 from fastai.torch_core import no_random
@@ -52,15 +53,14 @@ def fit_recipe(learn: Learner, recipe: Recipe, base_data: Any, keep_statistics: 
         return
     # Fresh augmentation needs the images at each step, so fastai's loop runs the same full-batch SGD.
     callback = MVCNCallback(recipe, base_data=base_data, keep_statistics=keep_statistics)
-    usual = learn.opt_func, learn.wd_bn_bias, learn.dls.train.bs
+    callbacks = [callback, GradientAccumulation(len(learn.dls.train_ds)), _TrainOnly()]
+    usual = learn.opt_func, learn.wd_bn_bias
     learn.opt_func, learn.wd_bn_bias = partial(SGD, mom=momentum, decouple_wd=False), True
-    learn.dls.train.bs = len(learn.dls.train_ds)
     try:
         with learn.no_logging(), learn.no_bar(), no_random(fitting.task.seed):
-            learn.fit(steps, lr, weight_decay, cbs=[callback, _TrainOnly()], reset_opt=True)
+            learn.fit(steps, lr, weight_decay, cbs=callbacks, reset_opt=True)
     finally:
-        learn.opt_func, learn.wd_bn_bias, learn.dls.train.bs = usual
-        learn.opt = None
+        learn.opt_func, learn.wd_bn_bias, learn.opt = *usual, None
 
 
 class _TrainOnly(Callback):

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.listing import Split
-from mvcn_fast._models.classes import Classes, named_classes
+from mvcn_fast._models.classes import Classes, numbered_classes
 from mvcn_fast._models.head import LinearHead
 from mvcn_fast._tensors.memory import remember
 from mvcn_fast._tensors.recipe import Recipe
 from mvcn_fast._tensors.task import Head, Task
 from mvcn_fast._training.base import classes_of, refuse_multi_label
+from mvcn_fast._training.borrowed import transforms_of
 from mvcn_fast._training.data import make_dls, read_held_out
 from mvcn_fast._training.features import DEFAULT_VIEWS, Features, extract_features, head_of
 from mvcn_fast._training.report import make_report
-from mvcn_fast._training.transforms import transforms_of
 
 
 @dataclass(eq=False)
@@ -51,6 +51,8 @@ class Fitting:
 
     def __init__(self, learn: Learner, recipe: Recipe, n_base: int | None = None, base_data: Any = None) -> None:
         refuse_multi_label(learn)
+        if not len(learn.dls.train.dataset):
+            raise MVCNError("this Learner has no training images: pass it to `novel_learner` as the base, with some")
         self.learn, self.recipe = learn, recipe
         self.head = head_of(learn)
         self.addition = _addition_of(learn, self.head, n_base)
@@ -136,7 +138,7 @@ def _addition_of(learn: Learner, head: LinearHead, n_base: int | None) -> Additi
         raise MVCNError(f"n_base is {n_base}, but the head's {head.n_classes} rows must hold old and new classes")
     classes = classes_of(learn)
     if classes is None or len(classes.names) != head.n_classes:
-        classes = named_classes(f"class {row}" for row in range(head.n_classes))
+        classes = numbered_classes(head.n_classes)
     novel_rows = range(n_base, head.n_classes)
     return Addition.begin(head, replace(classes, added=sorted({*classes.added, *novel_rows})), novel_rows)
 

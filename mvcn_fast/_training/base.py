@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from fastai.data.transforms import Categorize, MultiCategorize
+from fastai.data.transforms import Categorize
 from fastai.learner import Learner, load_learner
 from fastai.losses import BCEWithLogitsLossFlat
 from torch import nn
@@ -16,8 +17,9 @@ from mvcn_fast._models.classes import Classes, named_classes, timm_classes
 from mvcn_fast._models.head import MULTI_LABEL_REASON
 from mvcn_fast._models.named import load_model
 from mvcn_fast._models.preprocessing import Preprocessing, model_preprocessing
-from mvcn_fast._training.data import has_transform
-from mvcn_fast._training.transforms import Transforms, plain_transforms, transforms_of
+from mvcn_fast._training.borrowed import transforms_of
+from mvcn_fast._training.data import has_transform, is_multi_label
+from mvcn_fast._training.transforms import Transforms, plain_transforms
 
 BaseModel: TypeAlias = str | Path | Learner | nn.Module
 
@@ -36,7 +38,7 @@ def resolve_base(
     trust_pickle: bool = False,
 ) -> Base:
     if is_export(base):
-        base = load_export(Path(base), trust_pickle)  # type: ignore[arg-type]
+        base = load_export(Path(base).expanduser(), trust_pickle)  # type: ignore[arg-type]
     classes: Classes | None
     if isinstance(base, Learner):
         refuse_multi_label(base)
@@ -56,15 +58,21 @@ def resolve_base(
         transforms = plain_transforms(model_preprocessing(model))
     else:
         raise MVCNError("a plain nn.Module needs `transform=`, from a PIL image to its input, and `vocab=`")
-    return Base(model.eval(), classes if vocab is None else named_classes(vocab), transforms)
+    if vocab is not None:
+        given = named_classes(vocab)
+        classes = given if classes is None else replace(given, added=classes.added, memory=classes.memory)
+    return Base(model.eval(), classes, transforms)
 
 
 def classes_of(learn: Learner) -> Classes | None:
-    """What we know of any Learner's classes."""
-    if classes := vars(learn).get("_mvcn_classes"):
-        return classes
-    vocab = getattr(learn.dls, "vocab", None)
-    return None if vocab is None else named_classes(vocab)
+    """What we know of any Learner's classes. Its vocabulary has the last word, since users swap `learn.dls`."""
+    known: Classes | None = vars(learn).get("_mvcn_classes")
+    if (vocab := getattr(learn.dls, "vocab", None)) is None:
+        return known
+    listed = named_classes(vocab)
+    if known is None or list(known.names) != listed.names[: len(known.names)]:
+        return listed
+    return replace(known, names=listed.names)
 
 
 def require_classes(learn: Learner) -> Classes:
@@ -76,13 +84,14 @@ def require_classes(learn: Learner) -> Classes:
 def refuse_multi_label(learn: Learner) -> None:
     # A single-label model may be trained with binary cross-entropy too, so the labels have the first word.
     binary_loss = isinstance(learn.loss_func, (BCEWithLogitsLossFlat, nn.BCEWithLogitsLoss, nn.BCELoss))
-    one_hot = has_transform(learn.dls, MultiCategorize)
-    if one_hot or (binary_loss and not has_transform(learn.dls, Categorize)):
+    if is_multi_label(learn.dls) or (binary_loss and not has_transform(learn.dls, Categorize)):
         raise MVCNError(f"this model is multi-label: {MULTI_LABEL_REASON}")
 
 
 def is_export(path: object) -> bool:
-    return isinstance(path, (str, Path)) and Path(path).suffix.lower() == ".pkl" and not Path(path).is_dir()
+    return (
+        isinstance(path, (str, Path)) and Path(path).suffix.lower() == ".pkl" and not Path(path).expanduser().is_dir()
+    )
 
 
 def load_export(path: Path, trust_pickle: bool) -> Learner:

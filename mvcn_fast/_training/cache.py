@@ -8,6 +8,7 @@ import torch
 from fastai.callback.core import Callback
 from torch import Tensor, nn
 
+from mvcn_fast._errors import MVCNError
 from mvcn_fast._models.head import LinearHead
 from mvcn_fast._training.features import Features, extract_features, head_of
 
@@ -36,6 +37,8 @@ class FeatureCache(Callback):
 
     def before_train(self) -> None:
         if self._head is None:
+            if "cut_mix" in vars(self.learn):
+                raise MVCNError("CutMix needs images, not cached features: pass `views=None` to `novel_learner`")
             self._head = head_of(self.learn)
             self.support(self._head)
         views, labels = self._features(self._head, 0, self._views)

@@ -47,16 +47,17 @@ class MVCNCallback(Callback):
         # An exported Learner holds nothing of the user's images.
         return {**vars(self), "_base_data": None, "_run": None}
 
-    def before_fit(self) -> None:
-        # fastai sends no event when a fit is interrupted, so the next fit or prediction tidies up.
-        abandon_fit(self.learn)
-        self._run = None
+    def __setattr__(self, name: str, value: Any) -> None:
+        # fastai sends no event when a fit is interrupted, but it does take the fit's callbacks off the Learner.
+        if name == "learn" and value is None:
+            self._undo()
+        super().__setattr__(name, value)
 
     def before_train(self) -> None:
         # Not in `before_fit`, which predictions send too.
         if self._run is None:
             fitting = Fitting(self.learn, self._recipe, self._n_base, self._base_data)
-            self._run = self.learn._mvcn_run = _Run(fitting, trial="lr_finder" in vars(self.learn))
+            self._run = _Run(fitting, trial="lr_finder" in vars(self.learn))
         self.model.eval()
         self._run.resume()
 
@@ -65,28 +66,31 @@ class MVCNCallback(Callback):
             self._run.constrain()
 
     def after_train(self) -> None:
-        if self._run is not None:
-            self._run.finish()
+        if self._run is not None and not self._run.finish():
+            self._undo()
+            raise MVCNError("training diverged, so the model is as it was before this fit: lower the learning rate")
 
     after_cancel_epoch = after_cancel_fit = after_train
 
     def after_fit(self) -> None:
         if self._run is None:
             return
-        run, self._run = self._run, None
-        if run.trial:
-            abandon_fit(self.learn)
-            return
-        run.release()
-        run.fitting.conclude(run.raw, self._keep_statistics)
-        self.logger(self.learn.report)
+        if self._run.trial or self._run.training:
+            self._undo()
+        elif "gather_preds" not in vars(self.learn):  # or this is a prediction that another callback makes
+            run, self._run = self._run, None
+            run.release()
+            run.fitting.conclude(run.raw, self._keep_statistics)
+            self.logger(self.learn.report)
 
+    before_fit = after_fit  # closes an interrupted fit, where the callback stays on the Learner
 
-def abandon_fit(learn: Any) -> None:
-    """Give the model the head that it had before an unfinished fit, if there is one."""
-    if run := vars(learn).get("_mvcn_run"):
-        run.fitting.head.write(run.fitting.before)
-        run.release()
+    def _undo(self) -> None:
+        """Give the model the head that it had before the unfinished fit, if there is one."""
+        if (run := self._run) is not None:
+            self._run = None
+            run.fitting.head.write(run.fitting.before)
+            run.release()
 
 
 class _Run:
@@ -120,19 +124,17 @@ class _Run:
                 raw.weight[:n_base], raw.bias[:n_base] = self.fixed
             self.fitting.recipe.constrain(raw.weight, n_base)
 
-    def finish(self) -> None:
-        if not self.training:
-            return
-        fitting = self.fitting
-        self.raw, self.training = fitting.head.read(), False
-        if self.trial:
-            return
-        if not all(part.isfinite().all() for part in self.raw):
-            abandon_fit(fitting.learn)
-            raise MVCNError("training diverged, so the model is as it was before this fit: lower the learning rate")
-        fitting.head.write(fitting.recipe.finish(self.raw, fitting.task))
+    def finish(self) -> bool:
+        """Put the finished head into the model. False where training has diverged."""
+        if self.training:
+            fitting = self.fitting
+            self.raw, self.training = fitting.head.read(), False
+            if not self.trial:
+                if not all(part.isfinite().all() for part in self.raw):
+                    return False
+                fitting.head.write(fitting.recipe.finish(self.raw, fitting.task))
+        return True
 
     def release(self) -> None:
-        del self.fitting.learn._mvcn_run
         for parameter in self.frozen:
             parameter.requires_grad = True

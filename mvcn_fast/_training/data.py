@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from fastai.data.core import DataLoaders, Datasets
-from fastai.data.transforms import Categorize, MultiCategorize
+from fastai.data.transforms import Categorize, EncodedMultiCategorize, MultiCategorize
 from fastai.torch_core import default_device
 
 from mvcn_fast._errors import MVCNError
@@ -25,11 +26,17 @@ def read_data(data: Any, **options: Any) -> Split:
     """Class folders, a table or `DataLoaders`. `options` are those of `read_split`."""
     if not isinstance(data, DataLoaders):
         return read_split(data, **options)
-    if has_transform(data, MultiCategorize):
+    if is_multi_label(data):
         raise MVCNError(f"these DataLoaders are multi-label: {MULTI_LABEL_REASON}")
     if not has_transform(data, Categorize):
         raise MVCNError("these DataLoaders have no class names: build them with a `CategoryBlock`")
-    return Split(_samples(data.train_ds), _samples(data.valid_ds) if len(data) > 1 else [])
+    train, valid = _samples(data.train_ds), _samples(data.valid_ds) if len(data) > 1 else []
+    if not all(isinstance(sample.image, Path) for sample in train + valid):
+        return Split(train, valid)
+    # As a table, the files get the checks that any others get.
+    rows = [(str(sample.image.absolute()), sample.label, at >= len(train)) for at, sample in enumerate(train + valid)]
+    table = pd.DataFrame(rows, columns=["file", "label", "is_valid"])
+    return read_split(table, **{**options, "fn_col": 0, "label_col": 1})
 
 
 def read_held_out(data: Any, classes: Classes, **options: Any) -> list[Sample]:
@@ -88,7 +95,11 @@ def choose_device(device: Device) -> torch.device:
         raise MVCNError(f"the device {str(device)!r} is unknown or not available here: try 'cpu'") from error
 
 
-def has_transform(dls: DataLoaders, kind: type) -> bool:
+def is_multi_label(dls: DataLoaders) -> bool:
+    return has_transform(dls, (MultiCategorize, EncodedMultiCategorize))
+
+
+def has_transform(dls: DataLoaders, kind: type | tuple[type, ...]) -> bool:
     return any(isinstance(tfm, kind) for items in getattr(dls.train_ds, "tls", []) for tfm in items.tfms.fs)
 
 

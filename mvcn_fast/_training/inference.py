@@ -11,9 +11,9 @@ from mvcn_fast._files.listing import Sample, Split
 from mvcn_fast._models.head import evaluating
 from mvcn_fast._progress import progress
 from mvcn_fast._training.base import require_classes
+from mvcn_fast._training.borrowed import transforms_of
 from mvcn_fast._training.data import make_dls, read_held_out
 from mvcn_fast._training.features import CPU_BATCH, as_input
-from mvcn_fast._training.transforms import transforms_of
 
 
 class Accuracy(NamedTuple):

@@ -15,14 +15,14 @@ from torch import nn
 
 from mvcn_fast._files.atomic import replacing_file
 from mvcn_fast._models.classes import Classes
-from mvcn_fast._training.callback import MVCNCallback, abandon_fit
+from mvcn_fast._training.cache import FeatureCache
+from mvcn_fast._training.callback import MVCNCallback
 
 
 class NovelLearner(Learner):
     """An ordinary Learner, except that an interrupted fit or export loses nothing."""
 
     dls: DataLoaders
-    model: nn.Module
     opt: Any
 
     def export(self, fname: str | Path = "export.pkl", **options: Any) -> None:
@@ -34,14 +34,14 @@ class NovelLearner(Learner):
             self.dls, self.opt = usual
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
-        model = self.model
         try:
             super().fit(*args, **kwargs)
         except BaseException:
-            abandon_fit(self)
-            if cache := vars(self).get("feature_cache"):
-                cache.after_fit()
-            self.model = model
+            for callback in self.cbs:
+                if isinstance(callback, MVCNCallback):
+                    callback._undo()
+                elif isinstance(callback, FeatureCache):
+                    callback.after_fit()
             raise
 
 

@@ -74,6 +74,10 @@ def novel_learner(
         raise MVCNError("the data has no training images")
     model, old, transforms = resolve_base(base, vocab, transform, pretrained, trust_pickle)
     if augment is not None:
+        if not callable(augment):
+            raise MVCNError(
+                "`augment` must be one function from a PIL image to another, not a list of batch transforms"
+            )
         kept = [step for step in transforms.after_item if not isinstance(step, Augment)]
         transforms = transforms._replace(after_item=[Augment(augmentation=augment), *kept])
 
@@ -91,6 +95,9 @@ def novel_learner(
     for module in model.modules():
         if getattr(module, "num_classes", None) == len(old.names):
             module.num_classes = len(classes.names)  # type: ignore[assignment]
+
+    if hasattr(model, "pretrained_cfg"):
+        model.pretrained_cfg = {**model.pretrained_cfg, "label_names": list(classes.names)}  # type: ignore
 
     support, held_out = with_model_labels(split.train, classes), with_model_labels(split.valid, classes)
     dls = make_dls(Split(support, held_out or support), classes.names, transforms, device, bs, num_workers)

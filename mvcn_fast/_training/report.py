@@ -27,9 +27,7 @@ class Report:
         for name, accuracy in self.estimated_accuracy.items():
             shown = "unknown" if accuracy is None else f"{accuracy:.0f}%"
             lines.append(f"{name:{width}}  {self.images[name]:6}  {shown:>18}")
-        lines.append(
-            f"Estimated loss on old classes: {self.estimated_base_loss:.1f} points (an estimate from the head, not a measurement)"
-        )
+        lines.append(f"Estimated loss on old classes: {self.estimated_base_loss:.1f} points (from the head alone)")
         if self.measured_base_loss is not None:
             lines.append(f"Measured loss on your old images: {self.measured_base_loss:.1f} points")
         if self.at_risk:

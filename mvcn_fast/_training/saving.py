@@ -1,5 +1,6 @@
 """Learners to and from saved models."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def save_classifier(
     leaves out the feature statistics of added classes, which help later rounds.
     """
     classes = require_classes(learn)
+    if (addition := vars(learn).get("_mvcn_addition")) and addition.finished is None:
+        warnings.warn("this Learner has had no fit with `MVCNCallback()`, so it is not fit for use", stacklevel=2)
     path = Path(folder).expanduser()
     kept = classes if keep_statistics else replace(classes, memory={})
     save_folder(get_model(learn.model), kept, preprocessing_of(learn.dls), path, overwrite)

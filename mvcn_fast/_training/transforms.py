@@ -1,14 +1,15 @@
 """The fastai transforms of our Learners. Files from `learn.export` name these classes, so they never move."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
 from fastai.data.core import DataLoaders
 from fastai.torch_core import TensorImage
 from fastai.vision.core import PILImage, PILImageBW
-from fasttransform import Transform
+from fasttransform import Transform, compose_tfms
 from PIL import Image
 from torch import Tensor
 
@@ -34,6 +35,24 @@ class OpenImage(Transform):
         source = source() if callable(source) else source
         image = open_image(PILImage.create(source) if isinstance(source, Tensor) else source)
         return PILImageBW(image.convert("L")) if self.grey else PILImage(image)
+
+
+class OpenAsBase(Transform):
+    """Opens a file with the base Learner's own steps, for those that change the pixels as they do so."""
+
+    input_types = object
+
+    def __init__(self, steps: list[Transform]) -> None:
+        super().__init__()
+        self.steps = steps
+
+    def encodes(self, item: Any) -> Any:
+        source = item.image if isinstance(item, Sample) else item
+        if isinstance(source, (str, Path)):
+            return compose_tfms(Path(source), self.steps)
+        with TemporaryDirectory() as folder:
+            OpenImage()(item).save(file := Path(folder, "image.png"))
+            return compose_tfms(file, self.steps)
 
 
 class Augment(Transform):
@@ -66,8 +85,9 @@ class Preprocess(Transform):
         return (255 * (image - black) / (white - black)).round().clamp(0, 255).to(torch.uint8)
 
 
-def label_of(sample: Sample) -> str:
-    return sample.label
+def label_of(sample: Sample | Path | str) -> str:
+    """For a bare path, as in `dls.test_dl(files, with_labels=True)`, its folder's name."""
+    return sample.label if isinstance(sample, Sample) else Path(sample).parent.name
 
 
 class Transforms(NamedTuple):
@@ -81,21 +101,6 @@ class Transforms(NamedTuple):
 def plain_transforms(preprocessing: Preprocessing) -> Transforms:
     # By keyword: a Transform takes a lone function with a `self` argument for a method to add to its class.
     return Transforms([OpenImage()], [Augment(crop_and_flip), Preprocess(preprocessing=preprocessing)], [])
-
-
-def transforms_of(dls: DataLoaders) -> Transforms:
-    """A copy of the transforms of any image `DataLoaders`, with our way of opening files."""
-    inputs = getattr(dls.valid_ds, "tls", [None])[0]
-    types = getattr(inputs, "types", None) or []
-    opened = next(
-        (at for at, kind in enumerate(types) if isinstance(kind, type) and issubclass(kind, Image.Image)), None
-    )
-    if inputs is None or opened is None:
-        raise MVCNError(
-            "this Learner does not read images through fastai: pass its model with `vocab=` and `transform=`"
-        )
-    opening = [OpenImage(grey=issubclass(types[opened], PILImageBW)), *inputs.tfms.fs[opened:]]
-    return deepcopy(Transforms(opening, list(dls.train.after_item.fs), list(dls.train.after_batch.fs)))
 
 
 def preprocessing_of(dls: DataLoaders) -> Preprocessing:

@@ -156,3 +156,10 @@ def test_export(mvcn, digit_model, tmp_path):
     pytest.importorskip("onnxruntime")
     assert mvcn("export", digit_model, "-o", tmp_path / "model.onnx", "--json")["largest_logit_difference"] < 1e-3
     assert "never replaced" in mvcn("export", digit_model, "-o", digit_model / "config.json", "--overwrite", fails=True)
+
+
+def test_a_tilde_does_not_slip_past_the_overwrite_check(mvcn, digit_model, digit_folders, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "notes.pkl").write_text("mine")
+    assert "never replaced" in mvcn("add", digit_model, digit_folders / "novel", "--output=~/notes.pkl", fails=True)
+    assert (tmp_path / "notes.pkl").read_text() == "mine"

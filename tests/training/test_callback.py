@@ -264,3 +264,29 @@ def test_a_loader_that_drops_its_only_batch_is_named():
 def test_a_wrong_recipe_is_refused_at_once(recipe, options):
     with pytest.raises(MVCNError, match=r"no recipe|no option"):
         MVCNCallback(recipe, **options)
+
+
+@pytest.mark.parametrize(
+    "look", [lambda learn: learn.get_preds(), lambda learn: learn.validate()], ids=["preds", "validate"]
+)
+def test_another_callback_may_predict_between_epochs(new_learner, look):
+    def once_at_a_time(learn):
+        with learn.removed_cbs(watcher):
+            look(learn)
+
+    watched, alone, watcher = new_learner(), new_learner(), At("after_epoch", once_at_a_time)
+    watched.fit(3, cbs=[MVCNCallback(), watcher])
+    alone.fit(3, cbs=MVCNCallback())
+    assert not changed(state(alone), watched) and watched.report == alone.report
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_an_interrupt_leaves_the_users_own_learner_as_it_was(attached):
+    learn, callback = own_learner()[0], MVCNCallback(n_base=6)
+    before = state(learn)
+    with pytest.raises(KeyboardInterrupt):
+        learn.add_cbs(callback if attached else None).fit(
+            3, cbs=[At("after_step", raising(KeyboardInterrupt)), *[callback][attached:]]
+        )
+    learn.get_preds()
+    assert not changed(before, learn) and all(parameter.requires_grad for parameter in learn.model.parameters())

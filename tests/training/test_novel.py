@@ -1,3 +1,4 @@
+import os
 import shutil
 from copy import deepcopy
 
@@ -122,7 +123,7 @@ def test_the_seed_fixes_the_views_and_leaves_the_global_generator(digit_model, d
 
 
 def test_fresh_augmentation_follows_the_recipes_schedule(digit_model, digit_folders):
-    options = {"recipe": "paper", "steps": 5, "augment": Image.Image.copy}
+    options = {"recipe": "paper", "steps": 5, "bs": 4, "augment": Image.Image.copy}
     fresh, cached = (add_classes(digit_model, digit_folders / "novel", views=views, **options) for views in (None, 1))
     torch.testing.assert_close(fresh.model.fc.weight, cached.model.fc.weight, atol=1e-4, rtol=1e-4)
 
@@ -281,3 +282,40 @@ def test_a_multi_label_learner_is_refused(digit_model, digit_folders):
         novel_learner(vision.Learner(dls, plain_module()), digit_folders / "novel")
     with pytest.raises(MVCNError, match="multi-label"):
         novel_learner(digit_model, dls)
+
+
+def with_a_head_put_on():
+    model = timm.create_model("test_resnet", num_classes=0)
+    model.fc = nn.Linear(model.num_features, 2)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("base", "options"),
+    [
+        (lambda: timm.create_model("test_vit", num_classes=2, img_size=32), {}),
+        (lambda: timm.create_model("test_resnet", num_classes=2, in_chans=1), {}),
+        (with_a_head_put_on, {}),
+        (plain_module, {"transform": transforms.ToTensor()}),
+    ],
+    ids=["own size", "one channel", "own head", "no resizing"],
+)
+def test_modules_as_people_build_them(digit_folders, base, options):
+    learn = add_classes(base(), digit_folders / "novel/train", vocab="ab", **options)
+    assert learn.get_preds()[0].shape == (15, 5)
+
+
+@pytest.mark.filterwarnings("ignore:Mapping deprecated")
+def test_an_old_timm_name_still_works(digit_folders):
+    assert len(novel_learner("swsl_resnet18", digit_folders / "novel", pretrained=False).dls.vocab) == 1003
+
+
+def test_items_serve_as_paths(new_learner):
+    learn = new_learner()
+    files = [os.fspath(item) for item in learn.dls.valid.items]
+    assert torch.equal(learn.get_preds(dl=learn.dls.test_dl(files, with_labels=True))[1], learn.get_preds()[1])
+
+
+def test_saving_before_a_fit_warns(new_learner, tmp_path):
+    with pytest.warns(UserWarning, match="no fit"):
+        save_classifier(new_learner(), tmp_path / "model")

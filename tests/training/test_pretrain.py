@@ -244,7 +244,7 @@ def split_of(train, valid=""):
         ({"arch": "resnet12x"}, "did you mean resnet12"),
         ({"pretrained": True}, "no published weights"),
         ({"freeze": True}, "random weights"),
-        ({"size": 8}, "cannot take images of 8 pixels"),
+        ({"size": 8}, "cannot take an input of shape"),
         ({"model_args": {"width": 3}}, "cannot build.*width"),
         ({"valid_pct": 1}, "between 0 and 1"),
         ({"bs": 1}, "batch size"),

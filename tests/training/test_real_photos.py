@@ -7,9 +7,9 @@ pytest.importorskip("fastai")
 
 from mvcn_fast import MVCNCallback, add_classes, load_classifier, novel_learner
 from mvcn_fast._files.listing import Split
+from mvcn_fast._training.borrowed import transforms_of
 from mvcn_fast._training.data import make_dls, read_held_out
 from mvcn_fast._training.features import extract_features, head_of
-from mvcn_fast._training.transforms import transforms_of
 
 
 @pytest.fixture(scope="module")
