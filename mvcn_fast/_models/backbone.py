@@ -1,19 +1,18 @@
 """A timm model with a new head, ready for the base stage."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import timm
 import torch
-from timm.data import resolve_model_data_config
 from torch import nn
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._models.folder import load_folder
 from mvcn_fast._models.head import find_head
-from mvcn_fast._models.named import create_model
+from mvcn_fast._models.named import as_folder, create_model
+from mvcn_fast._models.preprocessing import input_config
 from mvcn_fast._presets import Pretraining
 
 
@@ -31,7 +30,7 @@ def build_classifier(settings: Pretraining, names: Sequence[str]) -> nn.Module:
         cause = " ".join(str(error).split())[:200]
         raise MVCNError(f"timm cannot build {settings.arch} with this size and these arguments: {cause}") from error
 
-    config = resolve_model_data_config(model)
+    config = input_config(model)
     if settings.model_args.get("in_chans") == 1:  # timm leaves the configuration at three channels
         config["input_size"] = (1, *config["input_size"][1:])
         config["mean"], config["std"] = (fmean(config["mean"]),), (fmean(config["std"]),)
@@ -42,12 +41,7 @@ def build_classifier(settings: Pretraining, names: Sequence[str]) -> nn.Module:
     kept = {key: value for key, value in model.pretrained_cfg.items() if key not in outdated}
     model.default_cfg = model.pretrained_cfg = {**kept, **config, "num_classes": len(names), "label_names": list(names)}
 
-    try:
-        head = find_head(model, torch.randn(1, *config["input_size"]))
-    except (RuntimeError, AssertionError) as error:
-        raise MVCNError(
-            f"{settings.arch} cannot take images of {config['input_size'][-1]} pixels ({error}): choose another size"
-        ) from error
+    head = find_head(model, torch.randn(1, *config["input_size"]))
     if settings.freeze:
         model.requires_grad_(False)
         head.requires_grad_(True)
@@ -55,18 +49,14 @@ def build_classifier(settings: Pretraining, names: Sequence[str]) -> nn.Module:
 
 
 def is_folder(arch: str) -> bool:
-    return bool(arch) and _folder(arch).is_dir()
-
-
-def _folder(arch: str) -> Path:
-    return Path(arch.removeprefix("local-dir:")).expanduser()
+    return bool(arch) and as_folder(arch).is_dir()
 
 
 def _create(settings: Pretraining, count: int, **options: Any) -> Any:
     options = {**options, **settings.model_args, "num_classes": count}
     if is_folder(settings.arch):
-        load_folder(_folder(settings.arch))  # names any damage, and makes sure that timm will not unpickle
-        return timm.create_model(f"local-dir:{_folder(settings.arch)}", pretrained=settings.pretrained, **options)
+        load_folder(as_folder(settings.arch))  # names any damage, and makes sure that timm will not unpickle
+        return timm.create_model(f"local-dir:{as_folder(settings.arch)}", pretrained=settings.pretrained, **options)
     if settings.pretrained and timm.is_model(settings.arch) and not timm.is_model_pretrained(settings.arch):
         raise MVCNError(f"{settings.arch} has no published weights: train it from scratch, or choose another")
     return create_model(settings.arch, settings.pretrained, **options)

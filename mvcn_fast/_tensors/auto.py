@@ -1,18 +1,23 @@
-"""The default recipe."""
+"""The default recipe. docs/recipe.md explains its steps, and how their constants were chosen."""
 
 import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast import ops
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._tensors.boundary import boundary
+from mvcn_fast._tensors.discriminant import class_means, discriminant
+from mvcn_fast._tensors.original import by_head_size, origin, original_head, recentered
 from mvcn_fast._tensors.recipe import Recipe
 from mvcn_fast._tensors.sgd import Schedule
-from mvcn_fast._tensors.stand_ins import centered_base, stand_ins
 from mvcn_fast._tensors.task import Head, Task
+
+_SCALE = (0.6, 1.0)  # the new rows' spread over the old ones', on a small and on a large head
+_RATE = 0.2  # over the features' squared norm
+_SHARPNESS = 2.0  # of the softmax that says which remembered class an image is mistaken for, per spread of its logits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +27,7 @@ class Auto(Recipe):
     mean_centering: bool = True
     train_base: bool = False
     steps: int = 50
+    weight_decay: float = 0.0
     balance: float = 0.0
     """Positive values favour the new classes, negative ones the old. Useful from about -1 to 1."""
     max_forgetting: float | None = None
@@ -34,40 +40,57 @@ class Auto(Recipe):
             raise MVCNError(f"max_forgetting must be from 0 to 100 points, not {self.max_forgetting}")
 
     def prepare(self, task: Task) -> Head:
+        """The raw head has recentred old rows, as the paper assumes. `finish` takes only its new ones."""
         if self.max_forgetting is not None and task.base_features is None:
             raise MVCNError("max_forgetting needs images of the old classes: pass base_data, or use balance")
-        base = task.derived(centered_base)
-        rows = F.normalize(F.one_hot(task.labels).T.to(base.weight) @ _directions(task))
-        return base.extended(Head(rows * base.weight.norm(dim=1).mean(), rows.new_zeros(len(rows))))
+        rows = _balanced(task.derived(discriminant), task)
+        bias, _ = boundary(rows, task)
+        return recentered(task).extended(Head(rows[: task.n_novel], bias[: task.n_novel]))
 
     def schedule(self, task: Task) -> Schedule:
-        lr = 0.2 / max(float(task.features.square().sum(-1).mean()), 1e-12) if self.lr is None else self.lr
-        return Schedule(self.steps, lr, self.momentum, 0.0)
+        lr = _RATE / max(float(task.features.square().sum(-1).mean()), 1e-12) if self.lr is None else self.lr
+        return Schedule(self.steps, lr, self.momentum, self.weight_decay)
 
     def finish(self, raw: Head, task: Task) -> Head:
-        rows = 0.75 * ops.normalize_(raw.weight.clone(), task.n_base, rescale="novel")[task.n_base :]
-        base, features, fakes = task.derived(centered_base), task.features[0], task.derived(stand_ins)
-        old = (fakes @ rows.T).amax(1) - base.logits(fakes).amax(1)
-        directions, own = _directions(task), F.one_hot(task.labels).to(rows)
-        others = F.normalize(own @ (own.T @ directions) - directions, eps=1e-4) * rows.norm(dim=1).mean()
-        logits = features @ rows.T
-        single = (own @ own.sum(0)) == 1
-        alone = 0.7 * (logits * (1 - own)).amax(1) + 0.3 * (logits * own).sum(1)
-        new = torch.where(single, alone, (others * features).sum(1)) - base.logits(features).amax(1)
-        old_spread = old.std().clamp_min(1e-6)
-        new_spread = (new.var(correction=0) + old_spread**2 / len(new)).sqrt()
-        share = old_spread / (old_spread + new_spread)
-        offset = self.balance * old_spread - old.mean() - share * (new.mean() - old.mean())
-        rows = rows + task.base.weight.mean(0)
-        offset = offset + task.base.bias.mean()
-        if self.max_forgetting is not None and task.base_features is not None:
-            top, predicted = task.base.logits(task.base_features).max(1)
-            room = (top - (task.base_features @ rows.T).amax(1))[predicted == task.base_labels].sort().values
-            if (allowed := int(self.max_forgetting * len(top) / 100)) < len(room):
-                offset = offset.minimum(room[allowed] - 1e-3 * old_spread)
-        return task.base.extended(Head(rows, offset.expand(len(rows))))
+        remembered = task.derived(discriminant)[task.n_novel :]
+        rows = _balanced(torch.cat([raw.weight[task.n_base :], remembered]), task)
+        bias, spread = boundary(rows, task)
+        weight, bias = _aligned(Head(rows, bias), task) if task.memory else (rows, bias)
+        mean = task.derived(origin)
+        novel = Head(weight + mean.weight, bias + mean.bias + self.balance * spread)
+        if self.max_forgetting is not None:
+            novel = _limited(novel, task, self.max_forgetting, spread)
+        return task.base.extended(novel)
 
 
-def _directions(task: Task) -> Tensor:
-    features = task.features.mean(0)
-    return F.normalize(features - features.mean(1, keepdim=True))
+def _balanced(rows: Tensor, task: Task) -> Tensor:
+    """`rows` with a mean of zero, and a spread in proportion to the original rows'."""
+    original = task.derived(original_head).weight
+    joint = ops.normalize_(torch.cat([original, rows]), len(original), rescale="novel")
+    return by_head_size(task, *_SCALE) * joint[len(original) :]
+
+
+def _aligned(ideal: Head, task: Task) -> Head:
+    """The new classes of `ideal`, which also holds the remembered ones as they would be if all were added at once.
+
+    Their real rows cannot move. So each new class takes on the error of those that its images are mistaken for.
+    """
+    classes, count = task.memory["classes"], task.n_novel
+    likely = [_sharpened(task.base.logits(chunk))[:, classes] for chunk in task.features[0].split(1024)]
+    mistaken = class_means(torch.cat(likely), task.labels)
+    real = recentered(task, classes)
+    return Head(*(part[:count] + mistaken @ (fixed - part[count:]) for part, fixed in zip(ideal, real, strict=True)))
+
+
+def _sharpened(logits: Tensor) -> Tensor:
+    return (_SHARPNESS * logits / logits.std(1, correction=0, keepdim=True).clamp_min(1e-12)).softmax(1)
+
+
+def _limited(novel: Head, task: Task, points: float, spread: Tensor) -> Head:
+    """`novel`, lowered as far as needed for the task's base images to lose at most `points`."""
+    assert task.base_features is not None
+    top, predicted = task.base.logits(task.base_features).max(1)
+    room = (top - novel.logits(task.base_features).amax(1))[predicted == task.base_labels].sort().values
+    if (allowed := int(points * len(top) / 100)) >= len(room):
+        return novel
+    return Head(novel.weight, novel.bias + (room[allowed] - 1e-3 * spread).clamp_max(0))

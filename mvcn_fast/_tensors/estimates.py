@@ -4,9 +4,16 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from mvcn_fast._tensors.stand_ins import stand_ins
+from mvcn_fast._tensors.discriminant import centered, class_means, is_lone, optimism
+from mvcn_fast._tensors.original import origin, original_rows
+from mvcn_fast._tensors.stand_ins import stand_ins, typical_stand_ins
 from mvcn_fast._tensors.task import Head, Task
+
+_PRIOR_IMAGES = 3
+_CONFUSED = 0.5  # the two shares of a pair's images that go to the other class, summed
+_RIGHT_BEFORE = 0.8  # the share of the images taken from an old class that it would have got right
 
 
 @dataclass(frozen=True)
@@ -25,23 +32,53 @@ class Estimates:
 
 @torch.no_grad()
 def estimate(head: Head, task: Task) -> Estimates:
-    fakes = task.derived(stand_ins)
-    classes = task.base.logits(fakes).argmax(1)
-    lost = (head.logits(fakes).argmax(1) != classes).double()
-    shares = 100 * classes.bincount(lost) / classes.bincount().clamp_min(1)
-    worst = shares.topk(min(5, len(shares)))
-    own = F.one_hot(task.labels).to(fakes)
-    confusion = own.T @ head.logits(task.features[0]).softmax(1)[:, task.n_base :] / own.sum(0)[:, None]
-    measured = None
-    if task.base_features is not None:
-        before, after = (h.logits(task.base_features).argmax(1) == task.base_labels for h in (task.base, head))
-        measured = 100 * float(before.sum() - after.sum()) / len(before)
+    """`head` is the finished joint head, of any recipe."""
+    novel = Head(head.weight[task.n_base :], head.bias[task.n_base :])
+    size = centered(novel.weight - task.derived(origin).weight).norm(dim=1)
+    unseen = novel.logits(task.features[0]) - task.derived(optimism) * size
+    risks = _risks(head, novel, task)
+    worst = risks.topk(min(5, len(risks)))
+    confusion = class_means(F.one_hot(unseen.argmax(1), task.n_novel).to(unseen), task.labels)
     return Estimates(
-        novel_accuracy=(100 * confusion.diagonal()).tolist(),
-        base_loss=100 * float(lost.mean()),
-        measured_base_loss=measured,
+        novel_accuracy=_accuracies(head, unseen, task),
+        base_loss=float(risks.mean()),
+        measured_base_loss=_measured_loss(head, task),
         at_risk=[
-            (row, share) for row, share in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if share
+            (row, risk) for row, risk in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if risk >= 1
         ],
-        confusable=[(a, b) for a, b in ((confusion + confusion.T).triu(1) > 0.4).nonzero().tolist()],
+        confusable=[(a, b) for a, b in ((confusion + confusion.T).triu(1) >= _CONFUSED).nonzero().tolist()],
     )
+
+
+def _accuracies(head: Head, unseen: Tensor, task: Task) -> list[float | None]:
+    """Cross-validated, and drawn towards the average over classes where a class has few images."""
+    old, labels = Head(head.weight[: task.n_base], head.bias[: task.n_base]), task.labels
+    rival = torch.cat([old.logits(chunk).amax(1) for chunk in task.features[0].split(1024)])
+    rival = rival.maximum(unseen.scatter(1, labels[:, None], -torch.inf).amax(1))
+    hits = (unseen.gather(1, labels[:, None])[:, 0] > rival).to(unseen)
+    counts, average = labels.bincount(), hits[~is_lone(task)].mean()
+    shares = (counts * class_means(hits[:, None], labels)[:, 0] + _PRIOR_IMAGES * average) / (counts + _PRIOR_IMAGES)
+    return [100 * share if count > 1 else None for share, count in zip(shares.tolist(), counts.tolist(), strict=True)]
+
+
+def _risks(head: Head, novel: Head, task: Task) -> Tensor:
+    """The points of accuracy that each base row may lose: how often a normal margin about its stand-in's is positive."""
+
+    def margins(features: Tensor, rows: Tensor) -> Tensor:
+        return novel.logits(features).amax(1) - (features * head.weight[rows]).sum(1) - head.bias[rows]
+
+    rows, fakes = task.derived(original_rows), task.derived(stand_ins)
+    typical = head.bias.new_zeros(task.n_base)
+    typical[rows] = margins(typical_stand_ins(task), rows)
+    scatter = margins(fakes.features, rows[fakes.classes]) - typical[rows[fakes.classes]]
+    if task.memory:
+        typical[task.memory["classes"]] = margins(task.memory["means"], task.memory["classes"])
+    taken = torch.special.ndtr((typical + scatter.mean()) / scatter.std().clamp_min(1e-12))
+    return 100 * _RIGHT_BEFORE * taken
+
+
+def _measured_loss(head: Head, task: Task) -> float | None:
+    if task.base_features is None or task.base_labels is None:
+        return None
+    before, after = (each.logits(task.base_features).argmax(1).eq(task.base_labels) for each in (task.base, head))
+    return 100 * float(before.sum() - after.sum()) / len(before)

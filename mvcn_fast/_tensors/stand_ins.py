@@ -1,32 +1,74 @@
-"""Features that stand in for images of the base classes."""
+"""Features that stand in for images of the original classes, made from the head and the support images alone."""
+
+from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from mvcn_fast._tensors.discriminant import centered, class_means
+from mvcn_fast._tensors.original import original_head, top_logits
 from mvcn_fast._tensors.task import Head, Task
 
 _COUNT = 256
+_LOGIT_SPREAD = 0.3  # how much a class's logit varies over its own images, as a share of itself
+# The log-odds of the share in `_background`: to begin with, and for each of its three signs.
+_SHARED, _IF_IGNORED, _IF_SIGNED, _IF_ONE_CLASS = 0.9, 1.7, -1.2, -1.2
 
 
-def centered_base(task: Task) -> Head:
-    weight, bias = task.base
-    return Head(weight - weight.mean(0), bias - bias.mean())
+class StandIns(NamedTuple):
+    features: Tensor
+    classes: Tensor
+    """Indices into the original head."""
+    logits: Tensor
+    """Of each stand-in's own class."""
 
 
-def stand_ins(task: Task) -> Tensor:
-    base, features, generator = task.derived(centered_base), task.features[0], task.generator()
-    classes = torch.randperm(max(task.n_base, _COUNT), generator=generator)[:_COUNT] % task.n_base
-    images = features[torch.randint(len(features), (_COUNT,), generator=generator)]
-    share = 0.28 * (2 if task.n_base < 100 else 1) / (3 if features.min() < 0 else 1)
-    noise = share * images + (1 - share) * images[:, torch.randperm(images.shape[1], generator=generator)]
-    rows = F.normalize(base.weight[classes])
-    noise = F.normalize(noise - (noise * rows).sum(1, keepdim=True) * rows)
-    size = features.norm(dim=1).mean()
-    along, across = size * rows @ base.weight.T, size * noise @ base.weight.T
-    low, high = 0.0, 0.9
-    for _ in range(7):
-        cosine = (low + high) / 2
-        confidence = (cosine * along + (1 - cosine**2) ** 0.5 * across + base.bias).softmax(1).amax(1).median()
-        low, high = (cosine, high) if confidence < 0.9 else (low, cosine)
-    return size * (cosine * rows + (1 - cosine**2) ** 0.5 * noise)
+def stand_ins(task: Task) -> StandIns:
+    """Noisy ones, of classes drawn evenly."""
+    head, generator, plain = task.derived(original_head), task.generator(), task.features[0]
+    count, width = head.weight.shape
+    classes = (torch.randperm(max(count, _COUNT), generator=generator)[:_COUNT] % count).to(plain.device)
+    noise = torch.randn(_COUNT, width + 1, generator=generator).to(plain)
+    noise -= noise.mean(0)
+    scatter = centered(plain).norm(dim=1).mean() / width**0.5
+    logits = _typical_logit(task) * (1 + _LOGIT_SPREAD * noise[:, -1])
+    own = Head(head.weight[classes], head.bias[classes])
+    return StandIns(_moved(_background(task) + scatter * noise[:, :-1], own, logits), classes, logits)
+
+
+def typical_stand_ins(task: Task) -> Tensor:
+    """One without noise for each original class."""
+    return _moved(_background(task), task.derived(original_head), _typical_logit(task))
+
+
+def _typical_logit(task: Task) -> Tensor:
+    # Cautious: a head is surer of its own images than of new ones, but nothing tells by how much.
+    return task.derived(top_logits).mean().abs()
+
+
+def _background(task: Task) -> Tensor:
+    """What images of the original classes probably have in common with the new ones.
+
+    Training balances a head on what all its images share. So where the head answers less to the support images'
+    mean than to the rest of them, its own images hold that mean too: old and new are flowers alike, say.
+    Signed features share less than those after a ReLU, and the mean of few classes is mostly their own.
+    """
+    plain = task.features[0]
+    remembered = task.memory.get("means", plain[:0])
+    means = centered(torch.cat([class_means(plain, task.labels), remembered]))
+    sample = torch.cat([plain[:: 1 + len(plain) // 1024], remembered])
+    logits = task.derived(original_head).logits(sample)
+    ignored = (1 - _share_of_mean(logits) / _share_of_mean(centered(sample))).clamp(-1, 1)
+    odds = _SHARED + _IF_IGNORED * ignored + _IF_SIGNED * (plain.min() < 0) + _IF_ONE_CLASS / len(means)
+    return plain.mean() + odds.sigmoid() * means.mean(0)
+
+
+def _share_of_mean(values: Tensor) -> Tensor:
+    """The part of the rows' energy that lies in their mean."""
+    return (values.mean(0).square().sum() + 1e-20) / (values.square().sum(1).mean() + 1e-20)
+
+
+def _moved(features: Tensor, own: Head, logits: Tensor) -> Tensor:
+    """Each feature, moved along its own row until that row gives it the logit."""
+    missing = logits - (features * own.weight).sum(1) - own.bias
+    return features + (missing / own.weight.square().sum(1).clamp_min(1e-20))[:, None] * own.weight

@@ -1,0 +1,38 @@
+"""Biases that place new rows against the old ones."""
+
+import torch
+from torch import Tensor
+
+from mvcn_fast._tensors.discriminant import class_means, is_lone, optimism
+from mvcn_fast._tensors.original import top_logits
+from mvcn_fast._tensors.stand_ins import stand_ins
+from mvcn_fast._tensors.task import Task
+
+_ASSUMED_SPREAD = 2.0  # of the new side's margins, over the old side's
+_ASSUMED_IMAGES = 1.3  # how many images that assumption counts for
+# In the old side's spreads, towards the old classes: where each new class has one image, and where there is one class.
+_IF_ONE_IMAGE, _IF_ONE_CLASS = 0.75, 0.3
+
+
+def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+    """A bias for each recentred row, of which the new classes' come first, and the spread of the old side's margins.
+
+    A margin is the added logit less the top original one. The boundary lies equally many spreads from the margins of
+    the stand-ins and from those of the support images.
+    """
+    fakes, labels, lone = task.derived(stand_ins), task.labels, is_lone(task)
+    responses = fakes.features @ rows.T
+    bias = -responses.mean(0)  # no new class is to draw more old images than another
+    old = (responses + bias).amax(1) - fakes.logits
+    own = (task.features[0] * rows[labels]).sum(1)
+    unseen = own - task.derived(optimism).gather(1, labels[:, None])[:, 0] * rows.norm(dim=1)[labels]
+    new = unseen + bias[labels] - task.derived(top_logits)
+
+    new_mean = class_means(new[:, None], labels).mean()
+    measured = class_means((new[:, None] - new_mean).square(), labels).mean()
+    old_spread = old.std().clamp_min(1e-12)
+    trust = (~lone).sum() / ((~lone).sum() + _ASSUMED_IMAGES)
+    new_spread = torch.lerp((_ASSUMED_SPREAD * old_spread).square(), measured, trust.to(old)).sqrt()
+    between = torch.lerp(old.mean(), new_mean, old_spread / (old_spread + new_spread))
+    caution = _IF_ONE_IMAGE * lone.sum() / task.n_novel + _IF_ONE_CLASS / len(rows)
+    return bias - between - caution * old_spread, old_spread
