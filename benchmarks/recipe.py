@@ -60,18 +60,18 @@ def further():
 
 
 def ablation():
-    def zero(name):
-        return lambda *arguments: tuple(torch.zeros_like(part) for part in name(*arguments))
+    def no_boundary(rows, task):
+        return torch.zeros(len(rows)), 0.0
 
     without = {
         "nothing": [],
-        "recentring": [mock.patch("mvcn_fast._tensors.original.origin", lambda task: Head(0.0, 0.0)), no_origin()],
         "damping": [mock.patch.multiple(discriminant, _WITHIN=0.0, _BETWEEN=0.0)],
         "the turn towards old rows": [mock.patch.object(discriminant, "_LEAN", (0.0, 0.0))],
+        "the turn towards each other": [mock.patch.object(discriminant, "_DOUBT", (0.0, 0.0))],
         "training": [],
         "the smaller scale on small heads": [mock.patch.object(auto, "_SCALE", (1.0, 1.0))],
         "the head's hint in the stand-ins": [mock.patch.object(stand_ins, "_IF_IGNORED", 0.0)],
-        "the boundary": [mock.patch.object(auto, "boundary", zero(auto.boundary))],
+        "the boundary": [mock.patch.object(auto, "boundary", no_boundary)],
     }
     rows = []
     for step, patches in without.items():
@@ -83,10 +83,6 @@ def ablation():
             rows.append((step, *(fmean(mean_score(case, shots, method) for case in heads) for heads, shots in cells)))
     print_table(["without", "stored, 1 shot", "stored, 5 shots", "held out, 1 shot", "held out, 5 shots"], rows)
     return True
-
-
-def no_origin():
-    return mock.patch.object(auto, "origin", lambda task: Head(0.0, 0.0))
 
 
 def shapes():

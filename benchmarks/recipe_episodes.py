@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -32,7 +33,7 @@ def episodes(case: Case, shots: Sequence[int], count: int = EPISODES) -> Iterato
         pools = [rng.sample(pool, len(pool)) for pool in pools]
         support = [pool[QUERIES:][:wanted] for pool, wanted in zip(pools, shots, strict=True)]
         support_labels = torch.repeat_interleave(torch.tensor([len(images) for images in support]))
-        task = Task(Head(case.weight, case.bias), features[None, sum(support, [])], support_labels)
+        task = Task(Head(case.weight, case.bias), features[None, list(chain(*support))], support_labels)
         queries = features[[image for pool in pools for image in pool[:QUERIES]]]
         yield Episode(case, task, queries, task.n_base + torch.arange(len(shots)).repeat_interleave(QUERIES))
 
@@ -45,7 +46,8 @@ def fit_in_rounds(task: Task, size: int, statistics: bool = True) -> Head:
     head, memory = task.base, {}
     for first in range(0, task.n_novel, size):
         chosen = (task.labels >= first) & (task.labels < first + size)
-        part = Task(head, task.features[:, chosen], task.labels[chosen] - first, memory=memory)
+        added = range(task.n_base, task.n_base + first)
+        part = Task(head, task.features[:, chosen], task.labels[chosen] - first, memory=memory, added=added)
         head, memory = fit(part), remember(part) if statistics else {}
     return head
 

@@ -40,22 +40,21 @@ def run_benchmark(
 ) -> Results:
     """Add novel classes to `model` in seeded episodes, with each method, and score base and novel images together.
 
-    Args:
-        model: A saved folder or a timm name. With None, `data` has features, and a base head is trained on them.
-        data: A data set of base and novel classes. Or else give `base` and `novel`.
-        base: Class folders of the model's classes. With train/ and valid/, methods may train on base images.
-        novel: Class folders of classes that the model lacks.
-        methods: Names from `METHODS`, groups such as "all", recipes of your own, or a dict that names them.
-        preset: The paper's settings for a data set, such as "mini-imagenet". The options below win over it.
-        shots: Support images a novel class, by default 1, 5 and 10.
-        ways: Novel classes an episode, by default 5.
-        queries: Scored images a novel class, by default 15. All the base images are scored.
-        episodes: By default 600.
-        slow_episodes: The most for a method with its own `loss` or `constrain`, and for the curve. By default 100.
-        views: Cached passes a novel image, of which all but the first are augmented. By default 4.
-        augmentation: "crop" (as in `novel_learner`) or, the default with a preset, "paper".
-        linear_curve: Also score "paper" along its linear optimisation, for `plots.linear_steps`.
-        cache: The folder for features, by default beside torch's downloads.
+    - `model`: A saved folder or a timm name. With None, `data` has features, and a base head is trained on them.
+    - `data`: A data set of base and novel classes. Or else give `base` and `novel`.
+    - `base`: Class folders of the model's classes. With train/ and valid/, methods may train on base images.
+    - `novel`: Class folders of classes that the model lacks.
+    - `methods`: Names from `METHODS`, groups such as "all", recipes of your own, or a dict that names them.
+    - `preset`: The paper's settings for a data set, such as "mini-imagenet". The options below win over it.
+    - `shots`: Support images a novel class, by default 1, 5 and 10.
+    - `ways`: Novel classes an episode, by default 5.
+    - `queries`: Scored images a novel class, by default 15. All the base images are scored.
+    - `episodes`: By default 600.
+    - `slow_episodes`: The most for a method with its own `loss` or `constrain`, and for the curve. By default 100.
+    - `views`: Cached passes a novel image, of which all but the first are augmented. By default 4.
+    - `augmentation`: "crop" (as in `novel_learner`) or, the default with a preset, "paper".
+    - `linear_curve`: Also score "paper" along its linear optimisation, for `plots.linear_steps`.
+    - `cache`: The folder for features, by default beside torch's downloads.
     """
     counts = {"ways": ways, "queries": queries, "episodes": episodes, "slow_episodes": slow_episodes, "views": views}
     settings = make_settings(preset, shots, augmentation=augmentation, seed=seed, **counts)

@@ -17,12 +17,11 @@ _SLOPE = 0.1
 class ResNet12(nn.Module):
     """The few-shot ResNet: four stages that each halve the size, made of blocks of three convolutions.
 
-    Args:
-        widths: The channels of each stage.
-        depths: The blocks of each stage. (1, 1, 2, 2) is what the paper's authors call ResNet-18.
-        drop_block_rate: The share of activations that DropBlock removes after the last two stages.
-        drop_block_size: The side of a dropped block, where the feature map is that large.
-        drop_rate: Dropout before the classifier.
+    - `widths`: The channels of each stage.
+    - `depths`: The blocks of each stage. (1, 1, 2, 2) is what the paper's authors call ResNet-18.
+    - `drop_block_rate`: The share of activations that DropBlock removes after the last two stages.
+    - `drop_block_size`: The side of a dropped block, where the feature map is that large.
+    - `drop_rate`: Dropout before the classifier.
     """
 
     def __init__(

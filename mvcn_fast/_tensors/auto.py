@@ -9,15 +9,15 @@ from torch import Tensor
 from mvcn_fast import ops
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._tensors.boundary import boundary
-from mvcn_fast._tensors.discriminant import class_means, discriminant
+from mvcn_fast._tensors.discriminant import class_means, discriminant, standard_softmax
 from mvcn_fast._tensors.original import by_head_size, origin, original_head, recentered
 from mvcn_fast._tensors.recipe import Recipe
 from mvcn_fast._tensors.sgd import Schedule
 from mvcn_fast._tensors.task import Head, Task
 
-_SCALE = (0.6, 1.0)  # the new rows' spread over the old ones', on a small and on a large head
+_SCALE = (0.6, 1.05)  # the new rows' spread over the old ones', on a small and on a large head
 _RATE = 0.2  # over the features' squared norm
-_SHARPNESS = 2.0  # of the softmax that says which remembered class an image is mistaken for, per spread of its logits
+_SHARPNESS = 2.0  # of the softmax that says which remembered class an image is mistaken for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +76,11 @@ def _aligned(ideal: Head, task: Task) -> Head:
     Their real rows cannot move. So each new class takes on the error of those that its images are mistaken for.
     """
     classes, count = task.memory["classes"], task.n_novel
-    likely = [_sharpened(task.base.logits(chunk))[:, classes] for chunk in task.features[0].split(1024)]
+    chunks = task.features[0].split(1024)
+    likely = [standard_softmax(task.base.logits(chunk), _SHARPNESS)[:, classes] for chunk in chunks]
     mistaken = class_means(torch.cat(likely), task.labels)
     real = recentered(task, classes)
     return Head(*(part[:count] + mistaken @ (fixed - part[count:]) for part, fixed in zip(ideal, real, strict=True)))
-
-
-def _sharpened(logits: Tensor) -> Tensor:
-    return (_SHARPNESS * logits / logits.std(1, correction=0, keepdim=True).clamp_min(1e-12)).softmax(1)
 
 
 def _limited(novel: Head, task: Task, points: float, spread: Tensor) -> Head:

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from mvcn_fast._tensors.discriminant import class_means, is_lone, optimism
-from mvcn_fast._tensors.original import top_logits
+from mvcn_fast._tensors.original import by_head_size, top_logits
 from mvcn_fast._tensors.stand_ins import stand_ins
 from mvcn_fast._tensors.task import Task
 
-_ASSUMED_SPREAD = 2.0  # of the new side's margins, over the old side's
-_ASSUMED_IMAGES = 1.3  # how many images that assumption counts for
-# In the old side's spreads, towards the old classes: where each new class has one image, and where there is one class.
-_IF_ONE_IMAGE, _IF_ONE_CLASS = 0.75, 0.3
+_ASSUMED_SPREAD = 2.1  # of the new side's margins, over the old side's
+_ASSUMED_IMAGES = 1.7  # how many images that assumption counts for
+# Shifts towards the old classes, in the old side's spreads.
+_IF_ONE_IMAGE = (0.9, -0.15)  # where each new class has one image, on a small and on a large head
+_IF_ONE_CLASS = 0.4
 
 
 def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
@@ -34,5 +35,5 @@ def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
     trust = (~lone).sum() / ((~lone).sum() + _ASSUMED_IMAGES)
     new_spread = torch.lerp((_ASSUMED_SPREAD * old_spread).square(), measured, trust.to(old)).sqrt()
     between = torch.lerp(old.mean(), new_mean, old_spread / (old_spread + new_spread))
-    caution = _IF_ONE_IMAGE * lone.sum() / task.n_novel + _IF_ONE_CLASS / len(rows)
+    caution = by_head_size(task, *_IF_ONE_IMAGE) * lone.sum() / task.n_novel + _IF_ONE_CLASS / len(rows)
     return bias - between - caution * old_spread, old_spread

@@ -7,10 +7,11 @@ from torch import Tensor
 from mvcn_fast._tensors.original import by_head_size, original_head
 from mvcn_fast._tensors.task import Task
 
-_WITHIN = 110.0  # how hard a direction is damped for varying within classes
-_FEW_IMAGES = 19  # the number of images at which that variation is half trusted
-_BETWEEN = 3.5  # how hard a direction is damped for being shared by class means
-_LEAN = (0.2, 2.4)  # towards kindred old rows, on a small and on a large head
+_WITHIN = 120.0  # how hard a direction is damped for varying within classes
+_FEW_IMAGES = 20  # the number of images at which that variation is half trusted
+_BETWEEN = 5.0  # how hard a direction is damped for being shared by class means
+_LEAN = (0.2, 2.0)  # towards kindred old rows, on a small and on a large head
+_DOUBT = (0.0, 1.7)  # towards the new rows' mean, at one image a class
 _FOLDS = 5
 
 
@@ -24,10 +25,16 @@ def class_means(values: Tensor, labels: Tensor) -> Tensor:
     return members.T @ values / members.sum(0)[:, None]
 
 
+def standard_softmax(scores: Tensor, sharpness: float = 1.0) -> Tensor:
+    """A softmax that does not depend on the scores' unit."""
+    return (sharpness * scores / scores.std(1, correction=0, keepdim=True).clamp_min(1e-12)).softmax(1)
+
+
 def discriminant(task: Task, images: Tensor | slice = slice(None)) -> Tensor:
     """A unit row for each new class, and then for each remembered one.
 
     It is the class mean under a ridge discriminant's metric, turned towards the old rows that it is most like.
+    On a large head it is also turned towards the other new rows, or few images would make it too sure of itself.
     """
     directions, labels = task.derived(_directions)[images], task.labels[images]
     means = class_means(directions, labels)
@@ -36,10 +43,10 @@ def discriminant(task: Task, images: Tensor | slice = slice(None)) -> Tensor:
         means = torch.cat([means, centered(task.memory["means"]) / task.memory["norms"][:, None].clamp_min(1e-12)])
     nuisance = torch.cat([deviations, (_BETWEEN / len(means)) ** 0.5 * means])
     rows = F.normalize(_damped(means, nuisance))
-    original = task.derived(_original_directions)
-    likeness = means @ original.T
-    kindred = (likeness / likeness.std(1, correction=0, keepdim=True).clamp_min(1e-12)).softmax(1) @ original
-    return F.normalize(rows + by_head_size(task, *_LEAN) * kindred)
+    if not task.memory:  # later rounds inherit the turn, as they are aligned with the first
+        rows = F.normalize(rows + by_head_size(task, *_LEAN) * _kindred(means, task))
+    doubt = by_head_size(task, *_DOUBT) * (task.n_novel / len(task.labels)) ** 0.25
+    return F.normalize(rows + doubt * rows.mean(0))
 
 
 def optimism(task: Task) -> Tensor:
@@ -69,6 +76,12 @@ def _directions(task: Task) -> Tensor:
     for view in task.features:  # one at a time, so that all the features are never copied
         total += F.normalize(centered(view))
     return total / len(task.features)
+
+
+def _kindred(means: Tensor, task: Task) -> Tensor:
+    """For each class mean, an average of the original rows' directions that favours those most like it."""
+    original = task.derived(_original_directions)
+    return standard_softmax(means @ original.T) @ original
 
 
 def _original_directions(task: Task) -> Tensor:

@@ -7,12 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._tensors.discriminant import centered, class_means, is_lone, optimism
-from mvcn_fast._tensors.original import origin, original_rows
-from mvcn_fast._tensors.stand_ins import stand_ins, typical_stand_ins
+from mvcn_fast._tensors.original import by_head_size, origin, original_rows
+from mvcn_fast._tensors.stand_ins import stand_ins, typical_logit, typical_stand_ins
 from mvcn_fast._tensors.task import Head, Task
 
 _PRIOR_IMAGES = 3
 _CONFUSED = 0.5  # the two shares of a pair's images that go to the other class, summed
+# By what share real images exceed the stand-ins' logit: on a small and a large head, and more at one image a class.
+_SURER, _IF_ONE_IMAGE = (0.05, 0.3), 0.2
 _RIGHT_BEFORE = 0.8  # the share of the images taken from an old class that it would have got right
 
 
@@ -38,7 +40,7 @@ def estimate(head: Head, task: Task) -> Estimates:
     unseen = novel.logits(task.features[0]) - task.derived(optimism) * size
     risks = _risks(head, novel, task)
     worst = risks.topk(min(5, len(risks)))
-    confusion = class_means(F.one_hot(unseen.argmax(1), task.n_novel).to(unseen), task.labels)
+    confusion = class_means(F.one_hot(unseen.argmax(1), task.n_novel).to(unseen) * ~is_lone(task)[:, None], task.labels)
     return Estimates(
         novel_accuracy=_accuracies(head, unseen, task),
         base_loss=float(risks.mean()),
@@ -62,15 +64,16 @@ def _accuracies(head: Head, unseen: Tensor, task: Task) -> list[float | None]:
 
 
 def _risks(head: Head, novel: Head, task: Task) -> Tensor:
-    """The points of accuracy that each base row may lose: how often a normal margin about its stand-in's is positive."""
+    """The points that each base row may lose: how often a normal margin about its stand-in's is positive."""
 
     def margins(features: Tensor, rows: Tensor) -> Tensor:
         return novel.logits(features).amax(1) - (features * head.weight[rows]).sum(1) - head.bias[rows]
 
     rows, fakes = task.derived(original_rows), task.derived(stand_ins)
-    typical = head.bias.new_zeros(task.n_base)
+    typical = head.bias.new_full((task.n_base,), -torch.inf)  # for added rows without statistics, nothing is known
     typical[rows] = margins(typical_stand_ins(task), rows)
     scatter = margins(fakes.features, rows[fakes.classes]) - typical[rows[fakes.classes]]
+    typical -= (by_head_size(task, *_SURER) + _IF_ONE_IMAGE * is_lone(task).sum() / task.n_novel) * typical_logit(task)
     if task.memory:
         typical[task.memory["classes"]] = margins(task.memory["means"], task.memory["classes"])
     taken = torch.special.ndtr((typical + scatter.mean()) / scatter.std().clamp_min(1e-12))

@@ -9,9 +9,10 @@ from mvcn_fast._tensors.task import Head, Task
 
 
 def original_rows(task: Task) -> Tensor:
-    """The base rows that no earlier round added, as far as `task.memory` tells. All of them, if that leaves one."""
+    """The base rows that no earlier round added. All of them, where fewer than two would be left."""
+    added = {*task.added, *(task.memory["classes"].tolist() if task.memory else ())}
     rows = torch.arange(task.n_base, device=task.labels.device)
-    kept = rows[~torch.isin(rows, task.memory["classes"])] if task.memory else rows
+    kept = rows[~torch.isin(rows, rows.new_tensor(sorted(added)))]
     return kept if len(kept) > 1 else rows
 
 

@@ -12,7 +12,7 @@ from mvcn_fast._tensors.task import Head, Task
 _COUNT = 256
 _LOGIT_SPREAD = 0.3  # how much a class's logit varies over its own images, as a share of itself
 # The log-odds of the share in `_background`: to begin with, and for each of its three signs.
-_SHARED, _IF_IGNORED, _IF_SIGNED, _IF_ONE_CLASS = 0.9, 1.7, -1.2, -1.2
+_SHARED, _IF_IGNORED, _IF_SIGNED, _IF_ONE_CLASS = 0.8, 1.7, -1.1, -1.1
 
 
 class StandIns(NamedTuple):
@@ -31,18 +31,18 @@ def stand_ins(task: Task) -> StandIns:
     noise = torch.randn(_COUNT, width + 1, generator=generator).to(plain)
     noise -= noise.mean(0)
     scatter = centered(plain).norm(dim=1).mean() / width**0.5
-    logits = _typical_logit(task) * (1 + _LOGIT_SPREAD * noise[:, -1])
+    logits = typical_logit(task) * (1 + _LOGIT_SPREAD * noise[:, -1])
     own = Head(head.weight[classes], head.bias[classes])
     return StandIns(_moved(_background(task) + scatter * noise[:, :-1], own, logits), classes, logits)
 
 
 def typical_stand_ins(task: Task) -> Tensor:
     """One without noise for each original class."""
-    return _moved(_background(task), task.derived(original_head), _typical_logit(task))
+    return _moved(_background(task), task.derived(original_head), typical_logit(task))
 
 
-def _typical_logit(task: Task) -> Tensor:
-    # Cautious: a head is surer of its own images than of new ones, but nothing tells by how much.
+def typical_logit(task: Task) -> Tensor:
+    """Cautious: a head is surer of its own images than of new ones, but nothing tells by how much."""
     return task.derived(top_logits).mean().abs()
 
 

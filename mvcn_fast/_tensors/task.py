@@ -1,6 +1,6 @@
 """What a recipe is given: a trained head and the features of a few images."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,10 +39,12 @@ class Task:
     """(images,), from 0 to the number of novel classes less one."""
     seed: int = 0
     memory: Mapping[str, Tensor] = field(default_factory=dict)
-    """What `Recipe.remember` kept of the base classes that earlier rounds added."""
+    """Feature statistics of base classes that earlier rounds added, with their rows under "classes"."""
     base_features: Tensor | None = None
     """(images, width) of base classes, for the few users who have some."""
     base_labels: Tensor | None = None
+    added: Sequence[int] = ()
+    """The base rows that earlier rounds added, with or without statistics."""
     _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

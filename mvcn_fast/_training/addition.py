@@ -86,6 +86,7 @@ class Fitting:
         addition, device = self.addition, self.before.weight.device
         n_base = len(addition.base_rows)
         position = torch.tensor(addition.order, device=device).argsort()
+        base_position = {row: at for at, row in enumerate(addition.base_rows)}
         old = None if base_data is None else self._base_features(base_data)
         views, labels = self._support()
         if labels.ndim != 1 or labels.is_floating_point() or labels.max() >= len(position):
@@ -100,7 +101,8 @@ class Fitting:
             features=views,
             labels=position[labels] - n_base,
             seed=addition.seed,
-            memory=_renumbered(addition.classes.memory, {row: at for at, row in enumerate(addition.base_rows)}, device),
+            memory=_renumbered(addition.classes.memory, base_position, device),
+            added=[base_position[row] for row in addition.classes.added if row in base_position],
             base_features=None if old is None else old.views[0],
             base_labels=None if old is None else position[old.labels],
         )

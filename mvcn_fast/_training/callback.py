@@ -18,12 +18,11 @@ class MVCNCallback(Callback):
 
     The model holds the raw head only while an epoch trains. Validation, checkpoints and the user see the finished one.
 
-    Args:
-        recipe: `"auto"`, `"paper"` or a `Recipe`. The optimiser and the schedule are the fit's own.
-        n_base: The number of old rows, on a Learner whose head you grew yourself.
-        base_data: Labelled images of old classes, on which `max_forgetting` is held and the loss is measured.
-        keep_statistics: Whether the model keeps feature statistics of the new classes, which help later rounds.
-        options: For the recipe, such as `balance`, `max_forgetting` or `linear_optimization`.
+    - `recipe`: `"auto"`, `"paper"` or a `Recipe`. The optimiser and the schedule are the fit's own.
+    - `n_base`: The number of old rows, on a Learner whose head you grew yourself.
+    - `base_data`: Labelled images of old classes, on which `max_forgetting` is held and the loss is measured.
+    - `keep_statistics`: Whether the model keeps feature statistics of the new classes, which help later rounds.
+    - `options`: For the recipe, such as `balance`, `max_forgetting` or `linear_optimization`.
     """
 
     order = SaveModelCallback.order + 10  # the report describes the model that `SaveModelCallback` brings back

@@ -46,26 +46,25 @@ def novel_learner(
 
     Old classes keep their indices, and new ones follow in sorted order. Fit it with `cbs=MVCNCallback()`.
 
-    Args:
-        base: A timm name, a saved folder, a trained Learner, its `.pkl` export, or an `nn.Module`.
-        data: Class folders, a CSV file, a DataFrame or `DataLoaders`. The validation set may hold old classes.
-            Without one, the Learner validates on the plain training images.
-        views: How often the backbone sees each image: once plain, then augmented. None augments afresh at every step.
-        augment: From a PIL image to an augmented one, in place of the default crop and flip.
-        replace: The classes that the model already has and that `data` replaces, or True for all such.
-        vocab: The old classes' names, for an `nn.Module`.
-        transform: From a PIL image to the model's input, for an `nn.Module`.
-        pretrained: Whether a timm name comes with its weights.
-        trust_pickle: Allow a `.pkl` base, although loading one can run any code.
-        fn_col: The table's column of file names.
-        label_col: The table's column of labels.
-        folder: What the table's file names are relative to; by default the CSV file's folder.
-        skip_unreadable: Leave out unreadable images with a warning.
-        bs: The batch size.
-        num_workers: Processes that read images; by default none on a CPU.
-        device: By default a GPU if there is one.
-        seed: Fixes the cached views and the recipe's random draws.
-        learner_options: For `Learner`, such as `metrics` or `opt_func`.
+    - `base`: A timm name, a saved folder, a trained Learner, its `.pkl` export, or an `nn.Module`.
+    - `data`: Class folders, a CSV file, a DataFrame or `DataLoaders`. The validation set may hold old classes.
+      Without one, the Learner validates on the plain training images.
+    - `views`: How often the backbone sees each image: once plain, then augmented. None augments afresh at every step.
+    - `augment`: From a PIL image to an augmented one, in place of the default crop and flip.
+    - `replace`: The classes that the model already has and that `data` replaces, or True for all such.
+    - `vocab`: The old classes' names, for an `nn.Module`.
+    - `transform`: From a PIL image to the model's input, for an `nn.Module`.
+    - `pretrained`: Whether a timm name comes with its weights.
+    - `trust_pickle`: Allow a `.pkl` base, although loading one can run any code.
+    - `fn_col`: The table's column of file names.
+    - `label_col`: The table's column of labels.
+    - `folder`: What the table's file names are relative to; by default the CSV file's folder.
+    - `skip_unreadable`: Leave out unreadable images with a warning.
+    - `bs`: The batch size.
+    - `num_workers`: Processes that read images; by default none on a CPU.
+    - `device`: By default a GPU if there is one.
+    - `seed`: Fixes the cached views and the recipe's random draws.
+    - `learner_options`: For `Learner`, such as `metrics` or `opt_func`.
     """
     if views is not None and views < 1:
         raise MVCNError(f"views must be at least 1, or None for fresh augmentation, not {views}")

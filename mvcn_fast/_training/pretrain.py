@@ -49,29 +49,28 @@ def pretrain_learner(
 ) -> PretrainLearner:
     """A Learner for the classes in `data`, in sorted order. Train it with `fit_sgd`, as in the paper, or any other fit.
 
-    Args:
-        data: Class folders, a CSV file, a DataFrame, `DataLoaders`, or a data set, whose base classes are taken.
-        arch: A timm name, "resnet12" among them, or a saved folder. By default the preset's.
-        preset: The paper's settings for a data set, such as "mini-imagenet". Other arguments override them.
-        pretrained: Whether to start from the weights that `arch` comes with. By default only for a saved folder.
-        freeze: Train the head alone. The backbone stays as it is, BatchNorm statistics included.
-        size: The side of the input in pixels; by default the architecture's own.
-        model_args: For `timm.create_model`, such as `drop_block_rate`, or ResNet-12's `widths`.
-        augment: True for the paper's crop, colour jitter and flip; False for none; or from a PIL image to another.
-        flip: Whether the paper's augmentation may mirror an image.
-        min_scale: The least share of an image's area that its crop keeps.
-        valid_pct: The share of each class that is held out where `data` has no validation set.
-        split_file: A JSON file whose lists "base" and "novel" divide the class folders in `data`.
-        fn_col: The table's column of file names.
-        label_col: The table's column of labels.
-        folder: What the table's file names are relative to; by default the CSV file's folder.
-        skip_unreadable: Leave out unreadable images with a warning.
-        bs: The batch size, over all processes together.
-        mixed_precision: By default on a GPU only. On a CPU it pays where there are bfloat16 instructions.
-        num_workers: Processes that read images; by default none on a CPU.
-        device: By default a GPU if there is one.
-        seed: Fixes the first weights, the held-out images, and the order and augmentation in every fit.
-        learner_options: For `Learner`, such as `metrics` or `opt_func`.
+    - `data`: Class folders, a CSV file, a DataFrame, `DataLoaders`, or a data set, whose base classes are taken.
+    - `arch`: A timm name, "resnet12" among them, or a saved folder. By default the preset's.
+    - `preset`: The paper's settings for a data set, such as "mini-imagenet". Other arguments override them.
+    - `pretrained`: Whether to start from the weights that `arch` comes with. By default only for a saved folder.
+    - `freeze`: Train the head alone. The backbone stays as it is, BatchNorm statistics included.
+    - `size`: The side of the input in pixels; by default the architecture's own.
+    - `model_args`: For `timm.create_model`, such as `drop_block_rate`, or ResNet-12's `widths`.
+    - `augment`: True for the paper's crop, colour jitter and flip; False for none; or from a PIL image to another.
+    - `flip`: Whether the paper's augmentation may mirror an image.
+    - `min_scale`: The least share of an image's area that its crop keeps.
+    - `valid_pct`: The share of each class that is held out where `data` has no validation set.
+    - `split_file`: A JSON file whose lists "base" and "novel" divide the class folders in `data`.
+    - `fn_col`: The table's column of file names.
+    - `label_col`: The table's column of labels.
+    - `folder`: What the table's file names are relative to; by default the CSV file's folder.
+    - `skip_unreadable`: Leave out unreadable images with a warning.
+    - `bs`: The batch size, over all processes together.
+    - `mixed_precision`: By default on a GPU only. On a CPU it pays where there are bfloat16 instructions.
+    - `num_workers`: Processes that read images; by default none on a CPU.
+    - `device`: By default a GPU if there is one.
+    - `seed`: Fixes the first weights, the held-out images, and the order and augmentation in every fit.
+    - `learner_options`: For `Learner`, such as `metrics` or `opt_func`.
     """
     name = None if arch is None else str(arch)
     settings = _settings(preset, name, pretrained, freeze=freeze, size=size, batch_size=bs, model_args=model_args)

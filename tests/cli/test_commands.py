@@ -8,9 +8,10 @@ import torch
 
 pytest.importorskip("fastai")
 
+from odd_photos import write_pair
+
 from mvcn_fast import evaluate, load_classifier, ops
 from mvcn_fast._cli.app import main
-from tests.files.odd_photos import write_pair
 
 
 @pytest.fixture

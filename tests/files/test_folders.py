@@ -3,10 +3,10 @@ import shutil
 import unicodedata
 
 import pytest
+from odd_photos import KINDS, write_pair, write_photos
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.listing import Sample, Split, find_images, read_split
-from tests.files.odd_photos import KINDS, write_pair, write_photos
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from odd_photos import KINDS, picture, png_bytes, tolerance, write_pair
 from PIL import Image
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.images import find_unreadable, open_image
-from tests.files.odd_photos import KINDS, picture, png_bytes, tolerance, write_pair
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,10 +4,10 @@ import unicodedata
 
 import pandas as pd
 import pytest
+from odd_photos import write_photos
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.listing import read_split
-from tests.files.odd_photos import write_photos
 
 pytestmark = pytest.mark.filterwarnings("error")
 

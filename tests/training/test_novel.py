@@ -12,13 +12,13 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import timm
 from fastai.vision import all as vision
+from odd_photos import write_pair
 from PIL import Image
 from torch import nn
 from torchvision import models, transforms
 
 import mvcn_fast
 from mvcn_fast import MVCNCallback, MVCNError, add_classes, evaluate, load_classifier, novel_learner, save_classifier
-from tests.files.odd_photos import write_pair
 
 plt.switch_backend("agg")
 TO_TENSOR = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
