@@ -11,7 +11,7 @@ from mvcn_fast._tensors.task import Task
 _ASSUMED_SPREAD = 2.1  # of the new side's margins, over the old side's
 _ASSUMED_IMAGES = 1.7  # how many images that assumption counts for
 # Shifts towards the old classes, in the old side's spreads.
-_IF_ONE_IMAGE = (0.9, -0.15)  # where each new class has one image, on a small and on a large head
+_IF_ONE_IMAGE = (0.9, -0.23)  # where each new class has one image, on a small and on a large head
 _IF_ONE_CLASS = 0.4
 
 
@@ -21,7 +21,7 @@ def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
     A margin is the added logit less the top original one. The boundary lies equally many spreads from the margins of
     the stand-ins and from those of the support images.
     """
-    fakes, labels, lone = task.derived(stand_ins), task.labels, is_lone(task)
+    fakes, labels = task.derived(stand_ins), task.labels
     responses = fakes.features @ rows.T
     bias = -responses.mean(0)  # no new class is to draw more old images than another
     old = (responses + bias).amax(1) - fakes.logits
@@ -30,10 +30,12 @@ def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
     new = unseen + bias[labels] - task.derived(top_logits)
 
     new_mean = class_means(new[:, None], labels).mean()
-    measured = class_means((new[:, None] - new_mean).square(), labels).mean()
+    variance = class_means((new[:, None] - new_mean).square(), labels).mean() * len(new) / max(len(new) - 1, 1)
     old_spread = old.std().clamp_min(1e-12)
-    trust = (~lone).sum() / ((~lone).sum() + _ASSUMED_IMAGES)
-    new_spread = torch.lerp((_ASSUMED_SPREAD * old_spread).square(), measured, trust.to(old)).sqrt()
+    evidence = len(new) - task.n_novel  # a class's first image tells nothing of its spread
+    trust = evidence / (evidence + _ASSUMED_IMAGES)
+    new_spread = torch.lerp((_ASSUMED_SPREAD * old_spread).square(), variance, trust).sqrt()
     between = torch.lerp(old.mean(), new_mean, old_spread / (old_spread + new_spread))
-    caution = by_head_size(task, *_IF_ONE_IMAGE) * lone.sum() / task.n_novel + _IF_ONE_CLASS / len(rows)
+    few, (small, large) = _IF_ONE_CLASS / len(rows), _IF_ONE_IMAGE
+    caution = few + by_head_size(task, small, large + few) * is_lone(task).sum() / task.n_novel
     return bias - between - caution * old_spread, old_spread

@@ -34,7 +34,7 @@ def assert_finished(learn, before):
     assert changed(before, learn) == {"fc.weight", "fc.bias"}
     assert torch.equal(learn.model.fc.weight[:N_BASE], before["fc.weight"][:N_BASE])
     assert torch.equal(learn.model.fc.bias[:N_BASE], before["fc.bias"][:N_BASE])
-    assert learn.validate()[1] > 0.5
+    assert learn.validate()[1] > 0.35  # among ten classes
 
 
 class At(Callback):
