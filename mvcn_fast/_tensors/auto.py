@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mvcn_fast import ops
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._tensors.boundary import boundary
+from mvcn_fast._tensors.boundary import affordable_shift, boundary
 from mvcn_fast._tensors.discriminant import class_means, discriminant, standard_softmax
 from mvcn_fast._tensors.original import by_head_size, origin, original_head, recentered
 from mvcn_fast._tensors.recipe import Recipe
@@ -31,7 +31,7 @@ class Auto(Recipe):
     balance: float = 0.0
     """Positive values favour the new classes, negative ones the old. Useful from about -1 to 1."""
     max_forgetting: float | None = None
-    """The points of accuracy that the task's base images may lose."""
+    """The points of accuracy that the task's base images may lose. The balance then moves as far as that allows."""
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.balance):
@@ -59,7 +59,7 @@ class Auto(Recipe):
         mean = task.derived(origin)
         novel = Head(weight + mean.weight, bias + mean.bias + self.balance * spread)
         if self.max_forgetting is not None:
-            novel = _limited(novel, task, self.max_forgetting, spread)
+            novel = Head(novel.weight, novel.bias + affordable_shift(novel, task, self.max_forgetting, spread))
         return task.base.extended(novel)
 
 
@@ -81,13 +81,3 @@ def _aligned(ideal: Head, task: Task) -> Head:
     mistaken = class_means(torch.cat(likely), task.labels)
     real = recentered(task, classes)
     return Head(*(part[:count] + mistaken @ (fixed - part[count:]) for part, fixed in zip(ideal, real, strict=True)))
-
-
-def _limited(novel: Head, task: Task, points: float, spread: Tensor) -> Head:
-    """`novel`, lowered as far as needed for the task's base images to lose at most `points`."""
-    assert task.base_features is not None
-    top, predicted = task.base.logits(task.base_features).max(1)
-    room = (top - novel.logits(task.base_features).amax(1))[predicted == task.base_labels].sort().values
-    if (allowed := int(points * len(top) / 100)) >= len(room):
-        return novel
-    return Head(novel.weight, novel.bias + (room[allowed] - 1e-3 * spread).clamp_max(0))

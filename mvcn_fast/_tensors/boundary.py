@@ -1,12 +1,14 @@
 """Biases that place new rows against the old ones."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from mvcn_fast._tensors.discriminant import class_means, is_lone, optimism
-from mvcn_fast._tensors.original import by_head_size, top_logits
+from mvcn_fast._tensors.discriminant import centered, class_means, is_lone, optimism
+from mvcn_fast._tensors.original import by_head_size, origin, top_logits
 from mvcn_fast._tensors.stand_ins import stand_ins
-from mvcn_fast._tensors.task import Task
+from mvcn_fast._tensors.task import Head, Task
 
 _ASSUMED_SPREAD = 2.1  # of the new side's margins, over the old side's
 _ASSUMED_IMAGES = 1.7  # how many images that assumption counts for
@@ -39,3 +41,26 @@ def boundary(rows: Tensor, task: Task) -> tuple[Tensor, Tensor]:
     few, (small, large) = _IF_ONE_CLASS / len(rows), _IF_ONE_IMAGE
     caution = few + by_head_size(task, small, large + few) * is_lone(task).sum() / task.n_novel
     return bias - between - caution * old_spread, old_spread
+
+
+def unseen_logits(novel: Head, task: Task) -> Tensor:
+    """(images, new classes): what the finished new rows would give the plain support images, had they not seen them."""
+    sizes = centered(novel.weight - task.derived(origin).weight).norm(dim=1)
+    return novel.logits(task.features[0]) - task.derived(optimism) * sizes
+
+
+def affordable_shift(novel: Head, task: Task, points: float, spread: Tensor) -> float:
+    """What to add to the finished new biases, so that the task's base images lose at most `points`.
+
+    It is positive only as far as the new classes gain, and as there are enough base images to vouch for it.
+    """
+    assert task.base_features is not None
+    top, predicted = task.base.logits(task.base_features).max(1)
+    rooms = (top - novel.logits(task.base_features).amax(1) - 1e-3 * spread)[predicted == task.base_labels]
+    rooms = [*rooms.sort().values.tolist(), *[math.inf] * (len(top) + 1)]
+    # A further image falls below the k-th lowest of n with a chance of k / (n + 1).
+    rank = int(points * (len(top) + 1) / 100)
+    vouched = rooms[rank - 1] if rank else 0.0
+    own = unseen_logits(novel, task).gather(1, task.labels[:, None])[:, 0]
+    useful = float((task.base.top_logits(task.features[0]) - own).max() + spread)
+    return min(rooms[int(points * len(top) / 100)], max(0.0, min(vouched, useful)))

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast._tensors.discriminant import centered, class_means, is_lone, optimism
-from mvcn_fast._tensors.original import by_head_size, origin, original_rows
+from mvcn_fast._tensors.boundary import unseen_logits
+from mvcn_fast._tensors.discriminant import class_means, is_lone
+from mvcn_fast._tensors.original import by_head_size, original_rows
 from mvcn_fast._tensors.stand_ins import stand_ins, typical_logit, typical_stand_ins
 from mvcn_fast._tensors.task import Head, Task
 
@@ -36,8 +37,7 @@ class Estimates:
 def estimate(head: Head, task: Task) -> Estimates:
     """`head` is the finished joint head, of any recipe."""
     novel = Head(head.weight[task.n_base :], head.bias[task.n_base :])
-    size = centered(novel.weight - task.derived(origin).weight).norm(dim=1)
-    unseen = novel.logits(task.features[0]) - task.derived(optimism) * size
+    unseen = unseen_logits(novel, task)
     risks = _risks(head, novel, task)
     worst = risks.topk(min(5, len(risks)))
     confusion = class_means(F.one_hot(unseen.argmax(1), task.n_novel).to(unseen) * ~is_lone(task)[:, None], task.labels)
@@ -55,8 +55,7 @@ def estimate(head: Head, task: Task) -> Estimates:
 def _accuracies(head: Head, unseen: Tensor, task: Task) -> list[float | None]:
     """Cross-validated, and drawn towards the average over classes where a class has few images."""
     old, labels = Head(head.weight[: task.n_base], head.bias[: task.n_base]), task.labels
-    rival = torch.cat([old.logits(chunk).amax(1) for chunk in task.features[0].split(1024)])
-    rival = rival.maximum(unseen.scatter(1, labels[:, None], -torch.inf).amax(1))
+    rival = old.top_logits(task.features[0]).maximum(unseen.scatter(1, labels[:, None], -torch.inf).amax(1))
     hits = (unseen.gather(1, labels[:, None])[:, 0] > rival).to(unseen)
     counts, average = labels.bincount(), hits[~is_lone(task)].mean()
     shares = (counts * class_means(hits[:, None], labels)[:, 0] + _PRIOR_IMAGES * average) / (counts + _PRIOR_IMAGES)

@@ -33,8 +33,7 @@ def original_head(task: Task) -> Head:
 
 def top_logits(task: Task) -> Tensor:
     """The highest logit of the original head, for each plain support image."""
-    head = task.derived(original_head)
-    return torch.cat([head.logits(chunk).amax(1) for chunk in task.features[0].split(1024)])
+    return task.derived(original_head).top_logits(task.features[0])
 
 
 def by_head_size(task: Task, small: float, large: float) -> float:

@@ -21,6 +21,10 @@ class Head(NamedTuple):
     def logits(self, features: Tensor) -> Tensor:
         return features @ self.weight.mT + self.bias.unsqueeze(-2)
 
+    def top_logits(self, features: Tensor) -> Tensor:
+        """The highest logit of each feature, in chunks that keep large heads within memory."""
+        return torch.cat([self.logits(chunk).amax(-1) for chunk in features.split(1024, -2)], -1)
+
     def clone(self) -> "Head":
         return Head(self.weight.detach().clone(), self.bias.detach().clone())
 

@@ -123,6 +123,15 @@ def test_max_forgetting_is_held_and_used(world, points):
     assert points - 0.1 < world.accuracy(world.head, OLD) - world.accuracy(head, OLD) <= points + 1e-4
 
 
+@pytest.mark.parametrize(("images", "raised"), [(20, True), (1, False)])
+def test_enough_base_images_raise_a_timid_balance(world, images, raised):
+    features, labels = world.draw(OLD, images, seed=5)
+    task = world.task([2] * 5, base_features=features, base_labels=labels)
+    usual, informed = fit(task), fit(task, max_forgetting=1)
+    assert (world.accuracy(informed, NEW) > world.accuracy(usual, NEW)) == raised
+    assert world.accuracy(informed, OLD) > world.accuracy(world.head, OLD) - 2
+
+
 def test_max_forgetting_needs_base_images(world):
     with pytest.raises(MVCNError, match="base_data"):
         fit(world.task([2]), max_forgetting=1)
