@@ -11,7 +11,7 @@ from mvcn_fast._benchmark.registry import METHODS, Methods, choose_methods
 from mvcn_fast._benchmark.results import Results
 from mvcn_fast._benchmark.run import run_episodes
 from mvcn_fast._benchmark.settings import DEFAULT_METHODS, make_settings
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._devices import usable_device
 
 __all__ = ["METHODS", "Results", "run_benchmark"]
 
@@ -58,7 +58,7 @@ def run_benchmark(
     """
     counts = {"ways": ways, "queries": queries, "episodes": episodes, "slow_episodes": slow_episodes, "views": views}
     settings = make_settings(preset, shots, augmentation=augmentation, seed=seed, **counts)
-    device = _device(device)
+    device = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     dataset = read_data(data, base, novel, split_file, model is None, skip_unreadable)
     recipes = choose_methods(methods, has_base_data=bool(dataset.base.train))
     base_data = any(recipe.uses_base_data for recipe in recipes.values())
@@ -68,10 +68,3 @@ def run_benchmark(
     sources = {"model": model, "data": data, "base": base, "novel": novel}
     results.setup.update({name: str(source) for name, source in sources.items() if source is not None})
     return results
-
-
-def _device(device: str | torch.device | None) -> torch.device:
-    try:
-        return torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError) as error:
-        raise MVCNError(f"the device {str(device)!r} is unknown or not available here: try 'cpu'") from error

@@ -12,6 +12,7 @@ from fastai.data.core import DataLoaders, Datasets
 from fastai.data.transforms import Categorize, EncodedMultiCategorize, MultiCategorize
 from fastai.torch_core import default_device
 
+from mvcn_fast._devices import usable_device
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._files.listing import Sample, Split, read_split
 from mvcn_fast._models.classes import Classes
@@ -89,10 +90,7 @@ def empty_dls(vocab: Sequence[str], transforms: Transforms, device: Device = Non
 
 
 def choose_device(device: Device) -> torch.device:
-    try:
-        return torch.empty(0, device=default_device() if device is None else device).device
-    except (RuntimeError, AssertionError) as error:
-        raise MVCNError(f"the device {str(device)!r} is unknown or not available here: try 'cpu'") from error
+    return usable_device(default_device() if device is None else device)
 
 
 def is_multi_label(dls: DataLoaders) -> bool:
