@@ -19,7 +19,9 @@ class Cosine(Recipe):
     scale: float = 10.0
 
     def loss(self, raw: Head, features: Tensor, labels: Tensor, base: Head) -> Tensor:
-        return super().loss(_unit_rows(raw.weight), self.scale * F.normalize(features, dim=-1), labels, base)
+        lengths = raw.weight.norm(dim=-1, keepdim=True)  # dividing the logits is cheaper than the rows
+        logits = self.scale * (raw.weight @ F.normalize(features, dim=-1).mT) / lengths.clamp_min(1e-12)
+        return F.cross_entropy(logits, labels, reduction="none").mean(-1)
 
     def finish(self, raw: Head, task: Task) -> Head:
         return _unit_rows(raw.weight)

@@ -72,7 +72,8 @@ class Recipe:
 
     def loss(self, raw: Head, features: Tensor, labels: Tensor, base: Head) -> Tensor:
         """One loss per episode. `raw`, `features` and `labels` have an episode axis; `base` has none."""
-        return F.cross_entropy(raw.logits(features).mT, labels, reduction="none").mean(-1)
+        logits = raw.weight @ features.mT + raw.bias[..., None]  # in this order, the weight's gradient is contiguous
+        return F.cross_entropy(logits, labels, reduction="none").mean(-1)
 
 
 def for_shots(settings: dict[int, float], task: Task) -> float:
