@@ -1,8 +1,9 @@
 """What a few cached views cost "paper" in accuracy, against a fresh augmentation at each of its 500 steps.
 
-    python benchmarks/views.py MODEL DATA [--device cuda]
+    python benchmarks/views.py MODEL DATA [--device cuda] [--classes N]
 
-Prints a Markdown table. It takes 500 backbone passes over 20 images a novel class, for each augmentation: use a GPU.
+Prints a Markdown table. It takes 500 backbone passes over 20 images a novel class, for each augmentation, so on a
+CPU use few classes.
 """
 
 import argparse
@@ -42,9 +43,10 @@ def main():
     parser.add_argument("data")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--episodes", type=int, default=200)
+    parser.add_argument("--classes", type=int, help="use only the first novel classes")
     options = parser.parse_args()
     data = read_dataset(options.data)
-    classes = positions_by_label(data.novel.train).values()
+    classes = list(positions_by_label(data.novel.train).values())[: options.classes]
     data = replace(
         data, novel=Split([data.novel.train[at] for members in classes for at in members[:CLASS_IMAGES]], [])
     )
