@@ -85,7 +85,7 @@ def accuracy():
     methods = {
         "plain fine-tuning": lambda: add_classes("resnet18", SUPPORT, "plain"),
         "weight imprinting": lambda: add_classes("resnet18", SUPPORT, Imprinting()),
-        '`"paper"`': lambda: add_classes("resnet18", SUPPORT, "paper"),
+        '`"paper"`, the method as printed': lambda: add_classes("resnet18", SUPPORT, "paper"),
         '`"auto"`, `add_classes`': lambda: add_classes("resnet18", SUPPORT),
         '`"auto"`, `fit_one_cycle(30)`': fit,
     }
