@@ -66,7 +66,7 @@ def save_folder(
         ours = {"format_version": FORMAT_VERSION, "added": list(classes.added), "aliases": dict(classes.aliases)}
         extras = {"label_names": list(classes.names), "mvcn_fast": {**ours, "sha256": checksums}}
         try:
-            save_config_for_hf(described, str(draft / CONFIG), model_config=extras)
+            save_config_for_hf(described, draft / CONFIG, model_config=extras)  # type: ignore[arg-type]  # older timm needs a Path
             _check_rebuilds(model, draft, preprocessing(probe_image())[None])
         except (ValueError, TypeError, RuntimeError, AssertionError) as error:
             raise MVCNError(f"timm cannot rebuild this model from its configuration: {_USE_EXPORT}") from error
