@@ -2,6 +2,8 @@
 // A row comes from memory once, and the pass that writes it finds it in the cache.
 #pragma once
 
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "cpu_simd.h"
@@ -17,6 +19,7 @@ void process_any(const Rows<T>& rows, Acc<T> target, Acc<T>* spreads) {
   // Strided and 16-bit rows go through a dense copy.
   const bool in_place = std::is_same_v<T, A> && rows.column_stride == 1;
   std::vector<A> copy(in_place ? 0 : width);
+  std::optional<Sums<A>> summed_ahead;
 
   for (int64_t row = 0; row < rows.count; ++row) {
     T* stored = rows.weight + row * rows.row_stride;
@@ -24,18 +27,29 @@ void process_any(const Rows<T>& rows, Acc<T> target, Acc<T>* spreads) {
     if (!in_place) {
       convert<kVectorBytes>(stored, rows.column_stride, values, 1, width);
     }
-    const auto moments = measure(values[0], width, [&](A shift) { return Loops::sums_about(shift, values, width); });
+    const auto moments = measure(values[0], width, [&](A shift) {
+      return summed_ahead ? *std::exchange(summed_ahead, std::nullopt) : Loops::sums_about(shift, values, width);
+    });
     if (spreads) {
       spreads[row] = moments.spread();
     }
     A scale = 1;
     if (scaling) {
       scale = scale_to(target, moments.spread());
-      scale_bias(rows, row, scale);
+      if (rows.bias) {
+        T& bias = rows.bias[row * rows.bias_stride];
+        bias = T(Acc<T>(bias) * scale);
+      }
     }
-    if (scaling || rows.center) {
-      const T* next_row = row + 1 < rows.count ? stored + rows.row_stride : stored;
-      Loops::apply({moments, rows.center, scale}, values, width, next_row);
+    if (!scaling && !rows.center) {
+      continue;
+    }
+    const Update<A> update(moments, rows.center, scale);
+    const bool last = row + 1 == rows.count;
+    if (in_place && !last) {
+      summed_ahead = Loops::apply_and_sum_next(update, values, values + rows.row_stride, width);
+    } else {
+      Loops::apply(update, values, width, last ? stored : stored + rows.row_stride);
       if (!in_place) {
         convert<kVectorBytes>(values, 1, stored, rows.column_stride, width);
       }

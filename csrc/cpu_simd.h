@@ -13,6 +13,7 @@
 namespace mvcn::cpu {
 
 constexpr int kUnroll = 4;  // independent vectors hide the latency of an addition
+constexpr int kPrefetchBytes = 2048;  // covers the memory's latency without crowding the first-level cache
 
 template <typename A, int kBytes>
 struct Simd {
@@ -58,7 +59,9 @@ struct Simd {
     return column;
   }
 
-  static Sums<A> sums_about(A shift, const A* row, int64_t width) {
+  // Calls meanwhile(column, values) with each vector of the row, and with each single value that is left over.
+  template <typename Meanwhile>
+  static Sums<A> sums_about(A shift, const A* row, int64_t width, Meanwhile meanwhile) {
     Vector linear[kUnroll] = {};
     Vector square[kUnroll] = {};
     int64_t rest = for_each_vector(width, [&](int64_t column, int slot) {
@@ -67,12 +70,26 @@ struct Simd {
       const Vector deviations = values - shift;
       linear[slot] += deviations;
       square[slot] += deviations * deviations;
+      meanwhile(column, values);
     });
     Sums<A> sums{sum(linear), sum(square)};
     for (; rest < width; ++rest) {
       sums.add(row[rest] - shift);
+      meanwhile(rest, row[rest]);
     }
     return sums;
+  }
+
+  static Sums<A> sums_about(A shift, const A* row, int64_t width) {
+    return sums_about(shift, row, width, [](int64_t, const auto&) {});
+  }
+
+  template <typename Values>
+  static void apply_at(const Update<A>& update, A* address) {
+    Values values;
+    std::memcpy(&values, address, sizeof(values));
+    update.apply(values);
+    std::memcpy(address, &values, sizeof(values));
   }
 
   // This pass leaves the memory bus idle, so it fetches the next row meanwhile.
@@ -80,14 +97,20 @@ struct Simd {
   static void apply(const Update<A> update, A* row, int64_t width, const T* next_row) {
     int64_t rest = for_each_vector(width, [&](int64_t column, int) {
       prefetch(next_row + column);
-      Vector values;
-      std::memcpy(&values, row + column, sizeof(values));
-      update.apply(values);
-      std::memcpy(row + column, &values, sizeof(values));
+      apply_at<Vector>(update, row + column);
     });
     for (; rest < width; ++rest) {
       update.apply(row[rest]);
     }
+  }
+
+  // Updates `row` and returns the sums of `next_row` about its first value, which keeps loads and stores busy at once.
+  static Sums<A> apply_and_sum_next(const Update<A> update, A* row, const A* next_row, int64_t width) {
+    return sums_about(next_row[0], next_row, width, [&](int64_t column, const auto& values) {
+      // As an integer, since the address may lie past the tensor.
+      prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(next_row + column) + kPrefetchBytes));
+      apply_at<std::decay_t<decltype(values)>>(update, row + column);
+    });
   }
 
   // Subtracts `mean` from `row` and returns the sum of `next_row`, which keeps loads and stores busy at once.
