@@ -56,8 +56,8 @@ def affordable_shift(novel: Head, task: Task, points: float, spread: Tensor) -> 
     """
     assert task.base_features is not None
     top, predicted = task.base.logits(task.base_features).max(1)
-    rooms = (top - novel.logits(task.base_features).amax(1) - 1e-3 * spread)[predicted == task.base_labels]
-    rooms = [*rooms.sort().values.tolist(), *[math.inf] * (len(top) + 1)]
+    gaps = (top - novel.logits(task.base_features).amax(1) - 1e-3 * spread)[predicted == task.base_labels]
+    rooms = [*gaps.sort().values.tolist(), *[math.inf] * (len(top) + 1)]
     # A further image falls below the k-th lowest of n with a chance of k / (n + 1).
     rank = int(points * (len(top) + 1) / 100)
     vouched = rooms[rank - 1] if rank else 0.0
