@@ -22,7 +22,8 @@ from mvcn_fast._models.head import evaluating
 from mvcn_fast._models.preprocessing import Preprocessing, describe_preprocessing, probe_image
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS, STATISTICS, CARD = "config.json", "model.safetensors", "statistics.safetensors", "README.md"
+CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
 _USE_EXPORT = "save it with `learn.export` (on the command line, `-o NAME.pkl`), whose file takes further classes too"
 
 
@@ -66,7 +67,8 @@ def save_folder(
         ours = {"format_version": FORMAT_VERSION, "added": list(classes.added), "aliases": dict(classes.aliases)}
         extras = {"label_names": list(classes.names), "mvcn_fast": {**ours, "sha256": checksums}}
         try:
-            save_config_for_hf(described, draft / CONFIG, model_config=extras)  # type: ignore[arg-type]  # older timm needs a Path
+            # It is annotated as a string, but timm before 1.0.31 needs a Path.
+            save_config_for_hf(described, draft / CONFIG, model_config=extras)  # type: ignore[arg-type]
             _check_rebuilds(model, draft, preprocessing(probe_image())[None])
         except (ValueError, TypeError, RuntimeError, AssertionError) as error:
             raise MVCNError(f"timm cannot rebuild this model from its configuration: {_USE_EXPORT}") from error

@@ -106,12 +106,12 @@ def test_the_first_format_version_takes_further_classes(digit_folders):
 
 
 def test_a_saved_folder_holds_no_path_and_statistics_are_optional(fitted, saved, digit_model, digit_folders, tmp_path):
-    assert set(contents(saved)) == {"config.json", "model.safetensors", "statistics.safetensors", "README.md"}
+    assert set(contents(saved)) == {"config.json", "model.safetensors", "statistics.tensors", "README.md"}
     assert not any(bytes(tmp_path.parent) in content for content in contents(saved).values())
     save_classifier(fitted, saved, overwrite=True, keep_statistics=False)
-    assert "statistics.safetensors" not in contents(saved)
+    assert "statistics.tensors" not in contents(saved)
     without = add_classes(digit_model, digit_folders / "novel", keep_statistics=False)
-    assert "statistics.safetensors" not in contents(save_classifier(without, tmp_path / "other"))
+    assert "statistics.tensors" not in contents(save_classifier(without, tmp_path / "other"))
 
 
 def test_only_a_model_is_replaced_and_only_when_asked(fitted, saved, tmp_path):
@@ -149,7 +149,7 @@ def edit_config(change):
         (lambda folder: os.truncate(folder / "model.safetensors", 1000), "damaged"),
         (lambda folder: os.truncate(folder / "config.json", 100), "damaged"),
         (lambda folder: flip_a_byte(folder / "model.safetensors"), "checksum"),
-        (lambda folder: flip_a_byte(folder / "statistics.safetensors"), "checksum"),
+        (lambda folder: flip_a_byte(folder / "statistics.tensors"), "checksum"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
         (edit_config(lambda config: config["label_names"].pop()), "label names"),
         (edit_config(lambda config: config["mvcn_fast"].update(format_version=2)), "newer.*upgrade"),
