@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mvcn_fast import ops
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._tensors.sgd import Schedule
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 
 
@@ -62,6 +63,19 @@ class WithBaseData(Paper):
         features, labels = super().training_set(task)
         base_features = task.base_features.expand(len(features), -1, -1)
         return torch.cat([features, base_features], 1), torch.cat([labels, task.base_labels])
+
+    def schedule(self, task: Task) -> Schedule:
+        plain, dilution = super().schedule(task), self._dilution(task)
+        return plain._replace(lr=plain.lr * dilution, weight_decay=plain.weight_decay / dilution)
+
+    def _linear_schedule(self, task: Task) -> Schedule:
+        linear = super()._linear_schedule(task)  # without a rate of its own it has the rows', raised already
+        return linear if self.linear_lr is None else linear._replace(lr=linear.lr * self._dilution(task))
+
+    @staticmethod
+    def _dilution(task: Task) -> float:
+        """The loss is a mean, so base images weaken each novel image's pull by this factor. The rates undo that."""
+        return 1 if task.base_labels is None else 1 + len(task.base_labels) / len(task.labels)
 
 
 @dataclass(frozen=True, kw_only=True)

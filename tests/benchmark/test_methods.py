@@ -85,12 +85,23 @@ def test_balanced_fine_tuning_learns_from_the_base_images(task):
         fit_head(*task.base, task.features, task.labels, METHODS["paper+base"])
 
 
+def test_base_images_do_not_weaken_the_pull_of_the_novel_ones(task):
+    # The base images are classified beyond doubt, so they add nothing to the gradient but their number.
+    weight = torch.cat([task.base.weight, 50 * torch.eye(N_BASE)], 1)
+    features, marks = F.pad(task.features, (0, N_BASE)), F.pad(F.one_hot(task.base_labels).float(), (40, 0))
+    sure = replace(task, base=Head(weight, task.base.bias), features=features, base_features=marks)
+    for options in ({}, {"linear_lr": 0.05}):
+        options |= {"variance_balancing": False}
+        torch.testing.assert_close(fit("paper+base", sure, **options), fit("paper", sure, **options))
+
+
 def test_a_preset_fills_what_a_method_leaves_at_the_papers_default():
     tiered, cub = get_preset("tiered-imagenet"), get_preset("cub")
     assert with_preset(Paper(), tiered, 1) == Paper(lr=0.003, linear_steps=500, linear_lr=0.01)
     assert with_preset(Recipe(lr=0.5), cub, 5) == Recipe(lr=0.5, steps=800, momentum=0.1)
     assert not with_preset(METHODS["mc"], tiered, 1).linear_optimization
     assert not with_preset(Paper(), cub, 1).linear_optimization
+    assert with_preset(METHODS["paper+base"], tiered, 1).lr == 0.003
     assert with_preset(METHODS["teen"], cub, 1).steps == 0
     assert with_preset(METHODS["auto"], cub, 1) == METHODS["auto"]
 
