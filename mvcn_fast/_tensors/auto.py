@@ -48,7 +48,7 @@ class Auto(Recipe):
         return recentered(task).extended(Head(rows[: task.n_novel], bias[: task.n_novel]))
 
     def schedule(self, task: Task) -> Schedule:
-        lr = _RATE / max(float(task.features.square().sum(-1).mean()), 1e-12) if self.lr is None else self.lr
+        lr = _RATE / max(float(task.features.norm(dim=-1).square().mean()), 1e-12) if self.lr is None else self.lr
         return Schedule(self.steps, lr, self.momentum, self.weight_decay)
 
     def finish(self, raw: Head, task: Task) -> Head:

@@ -88,7 +88,7 @@ class Task:
         if not torch.equal(present := self.labels.unique(), torch.arange(len(present), device=present.device)):
             raise MVCNError(f"labels must run from 0 to k-1 with an image of each, but they are {present.tolist()}")
         for name, tensor in {"weights": weight, "biases": bias, "features": self.features}.items():
-            if not tensor.isfinite().all():
+            if not tensor.sum().isfinite():  # `isfinite` on the tensor would copy it
                 raise MVCNError(f"the {name} hold non-finite values (NaN or infinity): the model may be damaged")
         if self.base_features is not None and self.base_labels is not None:
             if self.base_features.shape != (self.base_labels.numel(), weight.shape[1]) or self.base_labels.ndim != 1:

@@ -41,7 +41,7 @@ def extract_features(model: nn.Module, head: LinearHead, dl: Any, views: int = 1
             parts.append(torch.stack([head.features(model, as_input(batch[0], model)) for batch in batches]))
             labels.append(batches[0][-1].as_subclass(Tensor))
     features = torch.cat(parts, 1)
-    if broken := (~features.isfinite()).any(2).any(0).nonzero().flatten().tolist():
+    if broken := (~features.sum((0, 2)).isfinite()).nonzero().flatten().tolist():
         first = getattr(dl.dataset, "items", range(features.shape[1]))[broken[0]]
         raise MVCNError(
             f"the model gives non-finite features (NaN or infinity) for {len(broken)} images, "
