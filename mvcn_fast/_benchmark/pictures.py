@@ -38,7 +38,7 @@ def weight_distributions(
         panels = {f"{name}, {k}-shot": source.scores[name, k].rows for name in names for k in all_shots}
         figure, axes = _grid(len(names), len(all_shots), (4.2, 2.6))
     else:
-        panels = dict(source)  # type: ignore[arg-type]
+        panels = {name: source[name] for name in _chosen(methods or list(source), list(source))}  # type: ignore[misc]
         figure, axes = _grid(1, len(panels), (4.2, 3.0))
     for ax, (title, rows) in zip(axes, panels.items(), strict=True):
         sides = [side.detach().float().cpu().numpy() for side in rows]
@@ -123,6 +123,10 @@ def _methods(results: Results, wanted: Sequence[str] | None) -> list[str]:
     if not wanted:
         main: list[str] = [name for name in ("plain", "paper", "auto") if name in ran]
         return ran if len(ran) <= _MOST_PANELS else main or ran[:_MOST_PANELS]
+    return _chosen(wanted, ran)
+
+
+def _chosen(wanted: Sequence[str], ran: Sequence[str]) -> list[str]:
     names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
     if unknown := [name for name in names if name not in ran]:
         raise MVCNError(f"these results have no method {', '.join(unknown)}: choose from {', '.join(ran)}")

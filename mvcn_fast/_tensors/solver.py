@@ -59,7 +59,7 @@ def train(recipe: Recipe, tasks: Sequence[Task]) -> Head:
     return raw
 
 
-def _stacked(parts: Sequence[Tensor]) -> Tensor:
+def _stacked(parts: tuple[Tensor, ...]) -> Tensor:
     """For reading only: a lone task's features may be large, so they are not copied."""
     return parts[0][None] if len(parts) == 1 else torch.stack(parts)
 

@@ -98,6 +98,11 @@ def test_weights_are_drawn_from_any_head():
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_only_the_chosen_heads_are_drawn():
+    heads = {name: torch.randn(12, 50).split([10, 2]) for name in ("a", "b", "c")}
+    assert [ax.get_title() for ax in plots.weight_distributions(heads, ["c", "a"]).axes] == ["c", "a"]
+
+
 def test_a_picture_of_what_did_not_run_is_refused(results):
     with pytest.raises(MVCNError, match="no method teen"):
         plots.weight_distributions(results, ["teen"])
