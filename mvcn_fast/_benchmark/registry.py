@@ -60,7 +60,7 @@ def choose_methods(methods: Methods, has_base_data: bool) -> dict[str, Recipe]:
 def with_preset(recipe: Recipe, preset: Preset | None, shots: int) -> Recipe:
     """The preset fills the options that are at the paper's defaults, unless the recipe makes its own schedule."""
     own_schedule = overrides(recipe, "schedule") and not isinstance(recipe, WithBaseData)
-    if preset is None or isinstance(recipe, Auto) or own_schedule:
+    if preset is None or own_schedule:
         return recipe
     unset = {field.name for field in fields(Paper) if getattr(recipe, field.name, ...) == field.default}
     return replace(recipe, **{name: value for name, value in preset.fine_tuning(shots).items() if name in unset})
