@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast import ops
-from mvcn_fast._tensors.recipe import Recipe, for_shots
+from mvcn_fast._tensors.recipe import Recipe, for_shots, training_sets
 from mvcn_fast._tensors.sgd import Schedule, descend_
 from mvcn_fast._tensors.task import Head, Task
 
@@ -52,7 +52,7 @@ class Paper(Recipe):
 
     def _optimize_linear(self, raw: Head, tasks: Sequence[Task], ratio: Tensor) -> tuple[Tensor, Tensor]:
         """Learn a scale and an offset per class. As in the authors' code, VB is the scale's starting value."""
-        features, labels = (torch.stack(part) for part in zip(*map(self.training_set, tasks), strict=True))
+        features, labels = training_sets(self, tasks)
         schedules = [self._linear_schedule(task) for task in tasks]
         views = [raw.logits(view) for view in features.unbind(1)[: schedules[0].steps]]
         targets = F.one_hot(labels, ratio.shape[-1]).to(ratio)

@@ -82,5 +82,13 @@ def for_shots(settings: dict[int, float], task: Task) -> float:
     return settings[min(settings, key=lambda listed: abs(listed - shots))]
 
 
+def training_sets(recipe: Recipe, tasks: Sequence[Task]) -> tuple[Tensor, Tensor]:
+    """Features and labels along an episode axis, for reading only: a lone task's may be large, so are not copied."""
+    features, labels = zip(*map(recipe.training_set, tasks), strict=True)
+    if len(tasks) == 1:
+        return features[0][None], labels[0][None]
+    return torch.stack(features), torch.stack(labels)
+
+
 def overrides(recipe: Recipe, step: str) -> bool:
     return getattr(type(recipe), step) is not getattr(Recipe, step)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._tensors.recipe import Recipe, overrides
+from mvcn_fast._tensors.recipe import Recipe, overrides, training_sets
 from mvcn_fast._tensors.sgd import Schedule, descend_, influences
 from mvcn_fast._tensors.task import Head, Task
 
@@ -44,7 +44,7 @@ def train(recipe: Recipe, tasks: Sequence[Task]) -> Head:
         raise MVCNError(f"the schedules of {type(recipe).__name__} may differ between episodes in their rate alone")
     if schedules[0].steps <= 0:
         return raw
-    features, labels = map(_stacked, zip(*map(recipe.training_set, tasks), strict=True))
+    features, labels = training_sets(recipe, tasks)
     features = features[:, : schedules[0].steps]
     if not is_fast(recipe):
         _train_by_autograd_(recipe, raw, tasks[0].base, features, labels, schedules)
@@ -57,11 +57,6 @@ def train(recipe: Recipe, tasks: Sequence[Task]) -> Head:
     few_features = views * images < min(width, schedules[0].steps * trained.bias.shape[1])
     (_train_logits_ if few_features else _train_rows_)(recipe, trained, n_base - frozen, features, errors, schedules)
     return raw
-
-
-def _stacked(parts: tuple[Tensor, ...]) -> Tensor:
-    """For reading only: a lone task's features may be large, so they are not copied."""
-    return parts[0][None] if len(parts) == 1 else torch.stack(parts)
 
 
 def _errors(raw: Head, frozen: int, features: Tensor, labels: Tensor) -> Errors:
