@@ -17,7 +17,7 @@ import torch
 from recipe_episodes import calibration_error, fit, fit_in_rounds, judgements, print_table
 from recipe_protocols import head_trials, judge, models, own_trials
 
-from mvcn_fast._tensors import auto, boundary, discriminant, stand_ins, temper
+from mvcn_fast._head import auto, boundary, discriminant, stand_ins, temper
 from mvcn_fast.recipes import Auto, Head
 
 LEAST = 0.3

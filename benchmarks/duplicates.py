@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mvcn_fast._files.duplicates import without_duplicates
-from mvcn_fast._files.listing import read_split
-from mvcn_fast._files.samples import Sample
+from mvcn_fast._data.duplicates import without_duplicates
+from mvcn_fast._data.listing import read_split
+from mvcn_fast._data.samples import Sample
 
 LEAST_FOUND = 95
 DIFFERENT = 12  # grey levels on average at 128 pixels, where a copy differs by its compression alone

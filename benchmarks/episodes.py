@@ -14,7 +14,7 @@ from mvcn_fast._benchmark.episodes import draw_episodes
 from mvcn_fast._benchmark.features import Features, Labelled
 from mvcn_fast._benchmark.run import run_episodes
 from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._files.samples import Sample, Split
+from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast.recipes import Head, Paper
 
 # Base rows, width, scored base images, and images of each of 20 novel classes. The first is mini-ImageNet.

@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from own_models_methods import MODELS, trials
 from torch import nn
 
-from mvcn_fast._models.classes import numbered_classes
-from mvcn_fast._models.classifier import Classifier
-from mvcn_fast._models.features import Features
-from mvcn_fast._models.fit import Fit
-from mvcn_fast._models.rounds import with_new_classes
-from mvcn_fast._models.two_backbones import SecondBackbone, TwoBackboneNetwork
+from mvcn_fast._model.classes import numbered_classes
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.features import Features
+from mvcn_fast._model.fit import Fit
+from mvcn_fast._model.rounds import with_new_classes
+from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 from mvcn_fast.recipes import Auto, Head
 
 SLACK = 1.5

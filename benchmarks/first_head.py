@@ -18,12 +18,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from mvcn_fast._benchmark.feature_store import FeatureStore
-from mvcn_fast._files.listing import read_split
-from mvcn_fast._models.features import DEFAULT_VIEWS, Features
-from mvcn_fast._models.fit import Fit
-from mvcn_fast._models.opening import open_classifier
-from mvcn_fast._models.rounds import with_new_classes
-from mvcn_fast._tensors import first_head
+from mvcn_fast._data.listing import read_split
+from mvcn_fast._head import first_head
+from mvcn_fast._model.features import DEFAULT_VIEWS, Features
+from mvcn_fast._model.fit import Fit
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.rounds import with_new_classes
 from mvcn_fast.recipes import Auto
 
 SHOTS, POOL, DRAWS, FIRST = 5, 10, 20, 12

@@ -26,9 +26,9 @@ from honesty_trials import (
 )
 from recipe_episodes import print_table
 
-from mvcn_fast._tensors import forecast
-from mvcn_fast._tensors.boundary import unseen_logits
-from mvcn_fast._tensors.signs import angle, signs
+from mvcn_fast._head import forecast
+from mvcn_fast._head.boundary import unseen_logits
+from mvcn_fast._head.signs import angle, signs
 from mvcn_fast.recipes import Head
 
 TARGETS = ("ACCURACY", "LOSS")
@@ -140,7 +140,7 @@ def fit(records, target):
 
 def main(records):
     source, ranges = '"""Written by benchmarks/fit_estimates.py. Run that, and do not edit this."""\n\n', []
-    source += "from mvcn_fast._tensors.forecast import Models\n"
+    source += "from mvcn_fast._head.forecast import Models\n"
     for target in TARGETS:
         models = {}
         for kind in sorted({record.kind for record in records}):

@@ -25,7 +25,7 @@ from honesty_trials import (
 from recipe_episodes import fit, print_table
 from recipe_protocols import models
 
-from mvcn_fast._tensors.estimates import estimate
+from mvcn_fast._head.estimates import estimate
 from mvcn_fast.recipes import Auto
 
 HELD, LIMITS = 80, (1, 5, 10)

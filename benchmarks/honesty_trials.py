@@ -13,7 +13,7 @@ from recipe_heads import GROUPS, STORED, Case
 from recipe_protocols import Trial, head_trials, models, own_trials, untouched
 from safetensors.torch import load_file
 
-from mvcn_fast._tensors.solver import solve
+from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head, Paper, Recipe
 
 IMAGENET = ("resnet18", "resnet50", "vit_base")

@@ -18,12 +18,12 @@ import torch.nn.functional as F
 from own_models_methods import FOLDER, MODELS, data_set, fitted, joined, pools, print_table, trials
 from safetensors.torch import load_file
 
-from mvcn_fast._tensors import familiarity, memory
-from mvcn_fast._tensors.correction import corrected
-from mvcn_fast._tensors.familiarity import Familiarity
-from mvcn_fast._tensors.merging import merged
-from mvcn_fast._tensors.second.memory import remember
-from mvcn_fast._tensors.solver import solve
+from mvcn_fast._head import familiarity, memory
+from mvcn_fast._head.correction import corrected
+from mvcn_fast._head.familiarity import Familiarity
+from mvcn_fast._head.merging import merged
+from mvcn_fast._head.second.memory import remember
+from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head, Task
 
 HEADS = sorted((FOLDER.parent / "heads").glob("*.safetensors"))

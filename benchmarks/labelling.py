@@ -17,11 +17,11 @@ from extending import base_of
 from own_models_methods import MODELS, data_set, protocol
 from safetensors.torch import load_file
 
-from mvcn_fast._files.answers import UNKNOWN_RATE
-from mvcn_fast._models.teaching import pile as piles
-from mvcn_fast._models.teaching.pile import Pile, labelling_order
-from mvcn_fast._models.teaching.plan import plan_for, taught
-from mvcn_fast._tensors import grouping
+from mvcn_fast._data.answers import UNKNOWN_RATE
+from mvcn_fast._head import grouping
+from mvcn_fast._ui import unsorted as piles
+from mvcn_fast._ui.plan import plan_for, taught
+from mvcn_fast._ui.unsorted import Pile, labelling_order
 
 EPISODES, WAYS, SHOTS, LARGEST_PILE = 5, 5, 5, 300
 LABELS = (12, 25, 37, 50, 62, 75, 87, 100)  # the model is made again after each

@@ -20,8 +20,8 @@ import torch
 from shop import GROCERY, OLD_SHOTS, SECOND, SHOTS, drawn, trained_base
 
 from mvcn_fast import add_classes, classify, load_classifier, pretrain_learner, remove_classes
-from mvcn_fast._models.features import stream_plain
-from mvcn_fast._training.view import classifier_of
+from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._model.features import stream_plain
 
 DELIVERIES, SEEN_A_WEEK, CORRECTIONS = 4, 100, 15
 

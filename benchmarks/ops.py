@@ -18,7 +18,7 @@ from unittest.mock import patch
 import torch
 
 from mvcn_fast import ops
-from mvcn_fast._tensors import fallback
+from mvcn_fast._ops import fallback
 
 SHAPES = [(64, 5, 640), (1000, 5, 2048), (21843, 100, 1024)]  # base rows, novel rows, width
 ROUNDS = 15

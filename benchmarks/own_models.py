@@ -35,10 +35,10 @@ from own_models_methods import (
 )
 from safetensors.torch import load_file
 
-from mvcn_fast._tensors.second.estimates import estimate
-from mvcn_fast._tensors.second.limit import photos_needed
-from mvcn_fast._tensors.second.recipe import TwoBackbones
-from mvcn_fast._tensors.solver import solve
+from mvcn_fast._head.second.estimates import estimate
+from mvcn_fast._head.second.limit import photos_needed
+from mvcn_fast._head.second.recipe import TwoBackbones
+from mvcn_fast._head.solver import solve
 
 TODAY, TARGETS = 65.5, (73, 76, 77, 80)
 ALL_COLUMNS = {"own features": own_features()} | {name: ours(**given) for name, given in COLUMNS.items()}

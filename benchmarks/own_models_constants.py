@@ -15,7 +15,7 @@ import torch
 from own_models import TARGETS
 from own_models_methods import COLUMNS, MODELS, accuracies, data_set, ours, print_table, trials
 
-from mvcn_fast._tensors.second import ideal, likeness, ridge
+from mvcn_fast._head.second import ideal, likeness, ridge
 
 ALTERNATIVES = {
     (likeness, "_STRENGTH"): (5.0, 10.0),

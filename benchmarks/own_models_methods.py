@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from mvcn_fast._benchmark.registry import METHODS
-from mvcn_fast._tensors.second.memory import remember
-from mvcn_fast._tensors.second.recipe import TwoBackbones
-from mvcn_fast._tensors.solver import solve
+from mvcn_fast._head.second.memory import remember
+from mvcn_fast._head.second.recipe import TwoBackbones
+from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head, Task
 
 if "MVCN_DATA" not in os.environ:

@@ -33,7 +33,7 @@ from torch import nn
 
 from mvcn_fast import MVCNCallback
 from mvcn_fast._benchmark.methods import Imprinting
-from mvcn_fast._tensors.estimates import estimate
+from mvcn_fast._head.estimates import estimate
 from mvcn_fast.recipes import Auto, Head, Paper, Recipe
 
 IMAGENET = ("resnet18", "resnet50", "vit_base")

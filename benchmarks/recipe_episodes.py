@@ -9,8 +9,8 @@ import torch
 from recipe_heads import Case
 from torch import Tensor
 
-from mvcn_fast._tensors.memory import remember
-from mvcn_fast._tensors.solver import solve
+from mvcn_fast._head.memory import remember
+from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head, Recipe, Task
 
 EPISODES, QUERIES = 20, 15

@@ -16,8 +16,8 @@ import numpy as np
 import timm
 from PIL import Image
 
-from mvcn_fast._models.opening import open_classifier
-from mvcn_fast._models.saving.folder import save_folder
+from mvcn_fast._model.folder import save_folder
+from mvcn_fast._model.opening import open_classifier
 
 FEW, MANY, CLASSES, VIEWS, SIDE = 1_000, 10_000, 20, 4, 64
 TIME_RATIO = 12

@@ -15,8 +15,8 @@ import torch.nn.functional as F
 
 from mvcn_fast._benchmark.episodes import batch_size
 from mvcn_fast._benchmark.settings import Settings
+from mvcn_fast._head.solver import solve
 from mvcn_fast._presets import get_preset
-from mvcn_fast._tensors.solver import solve
 from mvcn_fast.recipes import Head, Paper, Task
 
 SHAPES = [(64, 640), (1000, 2048)]  # base rows, width

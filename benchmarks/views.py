@@ -18,8 +18,8 @@ from mvcn_fast._benchmark.features import load_features
 from mvcn_fast._benchmark.run import run_episodes
 from mvcn_fast._benchmark.scores import half_width
 from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._files.datasets import read_dataset
-from mvcn_fast._files.samples import Split
+from mvcn_fast._data.datasets import read_dataset
+from mvcn_fast._data.samples import Split
 from mvcn_fast.recipes import Paper
 
 CACHED_VIEWS, SHOTS, CLASS_IMAGES = (1, 2, 4, 8, 16), (1, 5), 20

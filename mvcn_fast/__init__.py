@@ -8,31 +8,31 @@ from mvcn_fast._format_1 import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
     from mvcn_fast import benchmark, ops, plots, recipes
-    from mvcn_fast._tensors.fit import fit_head
-    from mvcn_fast._training.adding.add_classes import add_classes
-    from mvcn_fast._training.adding.callback import MVCNCallback
-    from mvcn_fast._training.adding.novel_learner import novel_learner
-    from mvcn_fast._training.edits import keep_classes, merge_classes, remove_classes, rename_classes
-    from mvcn_fast._training.evaluation import classify, evaluate
-    from mvcn_fast._training.pretraining.pretrain_learner import pretrain_learner
-    from mvcn_fast._training.saving import export_onnx, load_classifier, save_classifier
+    from mvcn_fast._fastai.add_classes import add_classes
+    from mvcn_fast._fastai.callback import MVCNCallback
+    from mvcn_fast._fastai.edits import keep_classes, merge_classes, remove_classes, rename_classes
+    from mvcn_fast._fastai.evaluation import classify, evaluate
+    from mvcn_fast._fastai.novel_learner import novel_learner
+    from mvcn_fast._fastai.pretrain_learner import pretrain_learner
+    from mvcn_fast._fastai.saving import export_onnx, load_classifier, save_classifier
+    from mvcn_fast._head.fit import fit_head
 
 # Names load on first use: `mvcn --help` needs no torch, and `fit_head` needs neither timm nor fastai.
 _HOMES = {
-    "MVCNCallback": "_training.adding.callback",
-    "add_classes": "_training.adding.add_classes",
-    "classify": "_training.evaluation",
-    "evaluate": "_training.evaluation",
-    "export_onnx": "_training.saving",
-    "fit_head": "_tensors.fit",
-    "keep_classes": "_training.edits",
-    "load_classifier": "_training.saving",
-    "merge_classes": "_training.edits",
-    "novel_learner": "_training.adding.novel_learner",
-    "pretrain_learner": "_training.pretraining.pretrain_learner",
-    "remove_classes": "_training.edits",
-    "rename_classes": "_training.edits",
-    "save_classifier": "_training.saving",
+    "MVCNCallback": "_fastai.callback",
+    "add_classes": "_fastai.add_classes",
+    "classify": "_fastai.evaluation",
+    "evaluate": "_fastai.evaluation",
+    "export_onnx": "_fastai.saving",
+    "fit_head": "_head.fit",
+    "keep_classes": "_fastai.edits",
+    "load_classifier": "_fastai.saving",
+    "merge_classes": "_fastai.edits",
+    "novel_learner": "_fastai.novel_learner",
+    "pretrain_learner": "_fastai.pretrain_learner",
+    "remove_classes": "_fastai.edits",
+    "rename_classes": "_fastai.edits",
+    "save_classifier": "_fastai.saving",
 }
 _MODULES = ("benchmark", "ops", "plots", "recipes")
 

@@ -10,10 +10,10 @@ from fastai.torch_core import defaults
 from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
-from mvcn_fast._models import fit
-from mvcn_fast._models.features import Features
-from mvcn_fast._tensors.cholesky import solve_positive_definite
-from mvcn_fast._training.data import loaders
+from mvcn_fast._fastai import loaders
+from mvcn_fast._head.cholesky import solve_positive_definite
+from mvcn_fast._model import fit
+from mvcn_fast._model.features import Features
 
 NAMED = {"vocab": OLD, "transform": TO_TENSOR}
 

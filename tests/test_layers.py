@@ -9,10 +9,10 @@ import mvcn_fast
 ROOT = Path(mvcn_fast.__file__).parent
 # Each layer's modules, and the libraries that it is the first to use.
 LAYERS = [
-    {"_files", "_errors", "_presets", "_progress", "_runtime"},
-    {"_tensors", "_devices", "ops", "recipes", "torch"},
-    {"_models", "resnet12", "_format_1", "timm", "torchvision", "transformers"},
-    {"_training", "fastai", "fasttransform"},
+    {"_data", "_errors", "_presets", "_progress"},
+    {"_ops", "_head", "_devices", "ops", "recipes", "torch"},
+    {"_model", "resnet12", "_format_1", "timm", "torchvision", "transformers"},
+    {"_fastai", "fastai", "fasttransform"},
     {"_benchmark", "_cli", "_ui", "benchmark", "plots", "__main__", "starlette", "uvicorn"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -33,7 +33,7 @@ def imports(file):
 
 def test_a_layer_imports_only_from_those_above_it():
     pairs = [(name, other) for name, file in FILES.items() for other in imports(file)]
-    assert ("_models.fit", "_tensors.solver") in pairs
+    assert ("_model.network", "_head.task") in pairs
     assert not [pair for pair in pairs if LEVEL.get(pair[1].split(".")[0], 0) > LEVEL[pair[0].split(".")[0]]]
 
 

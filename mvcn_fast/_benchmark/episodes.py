@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from mvcn_fast._benchmark.settings import Settings
+from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.samples import Sample, Split, abridge
 
 # Numbers in a batch. A CPU wants what each step touches to stay in its cache; a GPU wants few, large launches.
 _CPU_NUMBERS, _GPU_NUMBERS = 2**22, 2**27

@@ -13,13 +13,12 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
+from mvcn_fast._data.atomic import replacing_file
+from mvcn_fast._data.images import open_image
 from mvcn_fast._devices import without_tf32
-from mvcn_fast._files.atomic import replacing_file
-from mvcn_fast._files.images import open_image
-from mvcn_fast._models.classifier import Classifier
-from mvcn_fast._models.features import photo_batches, stream_outputs
-from mvcn_fast._models.inputs.augmentation import Augmentation, crop_and_flip, paper_augmentation
-from mvcn_fast._models.inputs.preprocessing import Preprocessing, probe_image
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.features import photo_batches, stream_outputs
+from mvcn_fast._model.preprocessing import Augmentation, Preprocessing, crop_and_flip, paper_augmentation, probe_image
 from mvcn_fast._progress import progress
 
 _ENTRY_IMAGES = 512  # a killed run loses no more work than this

@@ -12,15 +12,15 @@ from torch import Tensor
 from mvcn_fast._benchmark.episodes import Episodes, draw_episodes, positions_by_label
 from mvcn_fast._benchmark.feature_store import FeatureStore
 from mvcn_fast._benchmark.settings import Settings
+from mvcn_fast._data.datasets import Dataset, read_dataset
+from mvcn_fast._data.listing import read_split
+from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.datasets import Dataset, read_dataset
-from mvcn_fast._files.listing import read_split
-from mvcn_fast._files.samples import Sample, Split, abridge
-from mvcn_fast._models.classes import Classes, named_classes
-from mvcn_fast._models.opening import open_classifier, require_classes
+from mvcn_fast._head.linear_probe import train_linear_head
+from mvcn_fast._head.task import Head
+from mvcn_fast._model.classes import Classes, named_classes
+from mvcn_fast._model.opening import open_classifier, require_classes
 from mvcn_fast._presets import get_preset
-from mvcn_fast._tensors.linear_probe import train_linear_head
-from mvcn_fast._tensors.task import Head
 
 _BASE_POOL = 50  # training images a base class, which balanced fine-tuning draws from
 _MANY_IMAGES = 20_000  # past this, only the novel images that episodes draw are extracted

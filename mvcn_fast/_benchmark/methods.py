@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mvcn_fast import ops
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._tensors.sgd import Schedule
+from mvcn_fast._head.sgd import Schedule
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 
 

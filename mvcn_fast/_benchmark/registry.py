@@ -9,8 +9,8 @@ from types import MappingProxyType
 from mvcn_fast._benchmark.class_statistics import FeCam, NearestMean, RanPac
 from mvcn_fast._benchmark.methods import BalancedInTraining, Cosine, Imprinting, Penalized, Subspace, Teen, WithBaseData
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._head.recipe import overrides
 from mvcn_fast._presets import Preset
-from mvcn_fast._tensors.recipe import overrides
 from mvcn_fast.recipes import Auto, Paper, Recipe
 
 Method = str | Recipe | type[Recipe]

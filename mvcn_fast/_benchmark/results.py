@@ -9,9 +9,9 @@ from typing import Any
 
 from mvcn_fast._benchmark import pictures
 from mvcn_fast._benchmark.scores import ACCURACIES, Scores
+from mvcn_fast._data.answers import csv_rows
+from mvcn_fast._data.atomic import check_replaceable, replacing_folder
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.atomic import check_replaceable, replacing_folder
-from mvcn_fast._files.spreadsheet import csv_rows
 
 _TABLE, _JSON, _SUMMARY, _EPISODES = "table.md", "results.json", "results.csv", "episodes.csv"
 _PICTURES = ("weights.png", "upper_bounds.png", "confusion.png", "linear_steps.png")

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._benchmark.features import Labelled
-from mvcn_fast._tensors.recipe import Recipe
-from mvcn_fast._tensors.task import Head
+from mvcn_fast._head.recipe import Recipe
+from mvcn_fast._head.task import Head
 
 ACCURACIES = ("novel", "base", "mean", "harmonic", "novel_bound", "base_bound")
 ROW_STATISTICS = ("base_weight_mean", "novel_weight_mean", "base_weight_std", "novel_weight_std")

@@ -45,8 +45,8 @@ def add(
 ) -> None:
     """Add the classes in IMAGES to the model BASE, and report how it went."""
     from mvcn_fast import add_classes, save_classifier
-    from mvcn_fast._files.listing import read_split
-    from mvcn_fast._models.opening import is_export
+    from mvcn_fast._data.listing import read_split
+    from mvcn_fast._model.opening import is_export
 
     if max_forgetting is not None and base_data is None:
         raise MVCNError("--max-forgetting is measured on photos of the old classes: give some with --base-data")

@@ -19,8 +19,8 @@ from mvcn_fast._cli.predict import predict
 from mvcn_fast._cli.pretrain import pretrain
 from mvcn_fast._cli.startup import skip_teardown
 from mvcn_fast._cli.ui import ui
+from mvcn_fast._data.samples import shorten
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.samples import shorten
 
 _LONGEST_MESSAGE = 4000  # about a screen
 # How torch words it, on a CPU and on a GPU. Its own class for the latter cannot be named without importing it.

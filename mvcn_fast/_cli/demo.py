@@ -11,7 +11,7 @@ def demo(device: options.Device = None, seed: options.Seed = 0, json: options.Js
     import torch
 
     from mvcn_fast import add_classes, evaluate, ops
-    from mvcn_fast._cli.tokens import tokens, tokens_learner
+    from mvcn_fast._cli.demo_data import tokens, tokens_learner
 
     old, new = tokens(seed)
     print(

@@ -82,7 +82,7 @@ def merge(
 def _edit(
     name: str, arguments: list[Any], model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool
 ) -> None:
-    from mvcn_fast._models import edits
+    from mvcn_fast._model import edits
 
     with model_output(output, overwrite):
         edited = getattr(edits, name)(open_model(model, "cpu", **hints), *arguments)

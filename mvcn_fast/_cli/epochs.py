@@ -4,8 +4,8 @@ import sys
 
 from fastai.callback.core import Callback
 
+from mvcn_fast._fastai.pretrain_loop import SGDRun
 from mvcn_fast._progress import progress
-from mvcn_fast._training.pretraining.loop import SGDRun
 
 
 class ShowEpochs(Callback):

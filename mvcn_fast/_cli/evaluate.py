@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option
 from mvcn_fast._cli import options
 from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line, percent, print_json, table
+from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.atomic import check_output_file, replacing_file
 
 NOT_GOOD_ENOUGH = 3  # 1 and 2 are for mistakes in the input and in the options
 _MOST_CLASSES, _MOST_LINES = 100, 10
@@ -39,8 +39,8 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Print the accuracy in percent on new classes (novel), on old ones (base), their mean, and by class."""
-    from mvcn_fast._files.evaluation_page import evaluation_page
-    from mvcn_fast._files.listing import held_out, read_split
+    from mvcn_fast._data.evaluation_page import evaluation_page
+    from mvcn_fast._data.listing import held_out, read_split
 
     if max_forgetting is not None and before is None:
         raise MVCNError("--max-forgetting is measured against an earlier model: name it with --before")
@@ -49,8 +49,8 @@ def evaluate(
     reading = options.reading_options(fn_col, label_col, folder, encoding, class_depth, skip_unreadable)
     samples = held_out(read_split(each, allow_conflicts=True, **reading) for each in folders)
 
-    from mvcn_fast._models import evaluation
-    from mvcn_fast._models.adapters.state_dicts import is_weights
+    from mvcn_fast._model import evaluation
+    from mvcn_fast._model.adapters.state_dicts import is_weights
 
     # Of two models, --arch and its like describe the one that is a file of weights.
     hints, plain = options.model_hints(arch, labels, size, trust_pickle), {"trust_pickle": trust_pickle}
@@ -78,7 +78,7 @@ def _check_report(report: Path, overwrite: bool) -> None:
 
 
 def _details(result: dict[str, Any]) -> Iterator[str]:
-    from mvcn_fast._files.evaluation_page import comparison, lost_to
+    from mvcn_fast._data.evaluation_page import comparison, lost_to
 
     known = {group: interval for group, interval in result["intervals"].items() if interval}
     yield "95% intervals: " + ", ".join(f"{group} {low:.1f} to {high:.1f}" for group, (low, high) in known.items())

@@ -8,7 +8,7 @@ from typer import Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, print_json
-from mvcn_fast._files.answers import UNKNOWN_RATE
+from mvcn_fast._data.answers import UNKNOWN_RATE
 
 
 def export(

@@ -27,7 +27,7 @@ def info(
 
 
 def _model(model: str, hints: dict[str, Any], json: bool) -> None:
-    from mvcn_fast._models.history import photo_counts
+    from mvcn_fast._model.classes import photo_counts
 
     classifier = open_model(model, "cpu", **hints)
     counts, added = photo_counts(classifier.history), set(classifier.classes.added)
@@ -49,7 +49,7 @@ def _model(model: str, hints: dict[str, Any], json: bool) -> None:
 
 def _installation(json: bool) -> None:
     from mvcn_fast._devices import gpu_names
-    from mvcn_fast._tensors.native import describe
+    from mvcn_fast._ops.native import describe
 
     versions = {package: version(package) for package in ("mvcn_fast", "torch", "timm", "fastai")}
     gpus = gpu_names()

@@ -6,22 +6,22 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mvcn_fast._files.atomic import check_output_file, reserved
+from mvcn_fast._data.atomic import check_output_file, reserved
 
 if TYPE_CHECKING:
     from fastai.learner import Learner
 
-    from mvcn_fast._models.classifier import Classifier
+    from mvcn_fast._model.classifier import Classifier
 
 
 def open_model(model: str, device: str | None, **hints: Any) -> "Classifier":
     """Only a Learner's export needs fastai, which takes seconds to import."""
     from mvcn_fast._devices import best_device, usable_device
-    from mvcn_fast._models.opening import is_export, open_classifier, require_classes
+    from mvcn_fast._model.opening import is_export, open_classifier, require_classes
 
     place = best_device() if device is None else usable_device(device)
     if is_export(model):
-        from mvcn_fast._training.learner_adapter import open_model as open_any
+        from mvcn_fast._fastai.learner_adapter import open_model as open_any
 
         classifier = open_any(model, **hints)
     else:
@@ -47,8 +47,8 @@ def export_learner(learn: "Learner", output: Path, overwrite: bool) -> None:
 
 
 def _check_model_output(output: Path, overwrite: bool) -> None:
-    from mvcn_fast._models.opening import is_export
-    from mvcn_fast._models.saving.folder import check_output
+    from mvcn_fast._model.folder import check_output
+    from mvcn_fast._model.opening import is_export
 
     if is_export(output):
         check_output_file(output, overwrite, is_same_kind=zipfile.is_zipfile)  # as every file from `learn.export` is
@@ -57,11 +57,11 @@ def _check_model_output(output: Path, overwrite: bool) -> None:
 
 
 def save_model(classifier: "Classifier", output: Path, overwrite: bool) -> None:
-    from mvcn_fast._models.opening import is_export
-    from mvcn_fast._models.saving.folder import save_folder
+    from mvcn_fast._model.folder import save_folder
+    from mvcn_fast._model.opening import is_export
 
     if is_export(output):
-        from mvcn_fast._training.saving import predicting_learner
+        from mvcn_fast._fastai.saving import predicting_learner
 
         export_learner(predicting_learner(classifier, "cpu"), output, overwrite)
     else:

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 
-from mvcn_fast._files.samples import printable
+from mvcn_fast._data.samples import printable
 
 
 def print_json(value: object) -> None:

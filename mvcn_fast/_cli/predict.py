@@ -13,11 +13,9 @@ from mvcn_fast._cli import options
 from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
+from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, Sorter, check_unknown_rate, csv_rows
+from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.answers import UNKNOWN_RATE, Answer, check_unknown_rate
-from mvcn_fast._files.atomic import check_output_file, replacing_file
-from mvcn_fast._files.sorting import Sorter
-from mvcn_fast._files.spreadsheet import csv_rows
 
 
 def predict(
@@ -37,7 +35,7 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Print the likeliest classes of each photo, and whether it is unknown, as it goes."""
-    from mvcn_fast._files.readable import Unreadable, readable_images, report_unreadable
+    from mvcn_fast._data.listing import Unreadable, readable_images, report_unreadable
 
     check_unknown_rate(unknown_rate)
     if csv is not None:
@@ -78,7 +76,7 @@ def _open(
     model: str, device: str | None, hints: dict[str, Any]
 ) -> tuple[Sequence[str], Callable[..., Iterator[Answer]]]:
     """The names of its classes, and its `predict`."""
-    from mvcn_fast._runtime.onnx_model import OnnxModel, is_onnx
+    from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
 
     if is_onnx(model):
         if any(hints[name] is not None for name in ("arch", "vocab", "size")):
@@ -86,7 +84,7 @@ def _open(
         exported = OnnxModel(Path(model).expanduser(), device)
         return exported.names, exported.predict
     with importing():
-        from mvcn_fast._models import predicting
+        from mvcn_fast._model import predicting
 
         classifier = open_model(model, device, **hints)
     return classifier.classes.names, partial(predicting.predict, classifier)

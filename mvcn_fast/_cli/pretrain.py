@@ -52,9 +52,9 @@ def pretrain(
     from fastai.torch_core import rank_distrib
 
     from mvcn_fast._cli.epochs import ShowEpochs
-    from mvcn_fast._models.saving.folder import check_output
-    from mvcn_fast._training.pretraining.pretrain_learner import pretrain_learner
-    from mvcn_fast._training.saving import save_classifier
+    from mvcn_fast._fastai.pretrain_learner import pretrain_learner
+    from mvcn_fast._fastai.saving import save_classifier
+    from mvcn_fast._model.folder import check_output
 
     is_first = rank_distrib() == 0  # of several processes, one prints and writes
     target = output.expanduser().resolve()

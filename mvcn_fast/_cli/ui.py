@@ -32,12 +32,12 @@ def ui(
     """Teach MODEL in the browser: drop photos, see how it does, correct it, and take it away."""
     if missing := [name for name in ("starlette", "uvicorn") if find_spec(name) is None]:
         raise MVCNError(f"the page needs {' and '.join(missing)}: install the extra, with `pip install '.[ui]'`")
-    from mvcn_fast._files.workspace import Workspace
     from mvcn_fast._ui.listening import HOST, listener
+    from mvcn_fast._ui.workspace import Workspace
 
     name = re.sub(r"\W+", "_", Path(model).resolve().name).strip("_")
     with listener(port) as listening, closing(Workspace(workspace or Path(f"{name}_workspace"))) as work:
-        from mvcn_fast._ui.serving import server_for
+        from mvcn_fast._ui.server import server_for
         from mvcn_fast._ui.source import Source
 
         with server_for(work, Source(model, arch, labels, size, trust_pickle, device), second_backbone) as server:

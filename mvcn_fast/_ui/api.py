@@ -6,17 +6,16 @@ from typing import Any, TypeVar
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 
+from mvcn_fast._data.answers import UNKNOWN_RATE, check_unknown_rate
+from mvcn_fast._data.images import open_image
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.answers import UNKNOWN_RATE, check_unknown_rate
-from mvcn_fast._files.images import open_image
-from mvcn_fast._files.workspace.journal import ACTIONS, Entry
-from mvcn_fast._files.workspace.photos import Photo, as_jpeg
 from mvcn_fast._ui import views, wording
 from mvcn_fast._ui.session import Session, new_step
 from mvcn_fast._ui.taking_away import TakingAway
 from mvcn_fast._ui.uploads import Uploads
 from mvcn_fast._ui.views import Json
 from mvcn_fast._ui.worker import Progress
+from mvcn_fast._ui.workspace import ACTIONS, Entry, Photo, as_jpeg
 
 T = TypeVar("T")
 

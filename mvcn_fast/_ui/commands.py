@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from mvcn_fast._files.atomic import replacing_folder
-from mvcn_fast._files.spreadsheet import csv_rows
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._models.opening import as_path
-from mvcn_fast._models.teaching.outcome import Outcome
-from mvcn_fast._models.teaching.plan import Labelled, Plan
+from mvcn_fast._data.answers import csv_rows
+from mvcn_fast._data.atomic import replacing_folder
+from mvcn_fast._model.opening import as_path
+from mvcn_fast._ui.outcome import Outcome
+from mvcn_fast._ui.plan import Labelled, Plan
 from mvcn_fast._ui.source import Source
+from mvcn_fast._ui.workspace import Workspace
 
 Options = dict[str, str | bool]
 """Those that are empty or False are left out."""

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Sequence
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._files.workspace.journal import EDITS, Entry
-from mvcn_fast._models.teaching.lesson import Lesson
+from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.source import Source, base_for
 from mvcn_fast._ui.worker import Worker
+from mvcn_fast._ui.workspace import EDITS, Entry, Workspace
 
 
 class Session:

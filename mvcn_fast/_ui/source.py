@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mvcn_fast._cli.options import model_hints
+from mvcn_fast._data.atomic import replacing_folder
 from mvcn_fast._devices import best_device, usable_device
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.atomic import replacing_folder
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._models.classifier import Classifier
-from mvcn_fast._models.opening import as_path, is_export, open_classifier
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.opening import as_path, is_export, open_classifier
+from mvcn_fast._ui.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Source:
         place = best_device() if self.device is None else usable_device(self.device)
         hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle)
         if is_export(self.model):
-            from mvcn_fast._training.learner_adapter import open_model
+            from mvcn_fast._fastai.learner_adapter import open_model
 
             classifier = open_model(self.model, named=named, **hints)
         else:

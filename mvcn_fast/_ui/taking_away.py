@@ -10,13 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mvcn_fast._cli.models import model_output, save_model
+from mvcn_fast._data.answers import UNKNOWN_RATE, csv_rows
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.answers import UNKNOWN_RATE
-from mvcn_fast._files.spreadsheet import csv_rows
-from mvcn_fast._models.classifier import Classifier
-from mvcn_fast._models.opening import is_export
-from mvcn_fast._models.teaching.outcome import Outcome
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.opening import is_export
 from mvcn_fast._ui.commands import commands_for
+from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
 from mvcn_fast._ui.source import set_aside
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mvcn_fast._data.dropped import Filed, filed, is_clutter
+from mvcn_fast._data.images import has_image_suffix, open_image
+from mvcn_fast._data.walking import Role
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.dropped import Filed, filed, is_clutter
-from mvcn_fast._files.images import has_image_suffix, open_image
-from mvcn_fast._files.roles import Role
-from mvcn_fast._files.workspace.journal import Entry
-from mvcn_fast._models.inputs.preprocessing import resizes
+from mvcn_fast._model.preprocessing import resizes
 from mvcn_fast._ui.session import Session
+from mvcn_fast._ui.workspace import Entry
 
 MOST_MEGABYTES = 50  # a file. A 100-megapixel JPEG has fewer
 MOST_PHOTOS = 20_000  # in use at once: the page is sent a line for each

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from mvcn_fast._models.teaching.pile import Pile
 from mvcn_fast._ui import wording
 from mvcn_fast._ui.session import Session
+from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.uploads import MOST_MEGABYTES, MOST_PHOTOS
 
 Json = dict[str, Any]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mvcn_fast._files.samples import abridge
-from mvcn_fast._files.workspace.journal import Entry
-from mvcn_fast._models import advice
-from mvcn_fast._models.report import Report
+from mvcn_fast._data.samples import abridge
+from mvcn_fast._model import advice
+from mvcn_fast._model.report import Report
+from mvcn_fast._ui.workspace import Entry
 
 _ADVICE = {
     advice.TRY_SECOND_BACKBONE: (

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._models.classifier import Classifier
-from mvcn_fast._models.second_backbone import with_second_backbone
-from mvcn_fast._models.teaching.lesson import Lesson
-from mvcn_fast._models.teaching.outcome import Outcome, outcome_of
-from mvcn_fast._models.teaching.stored_features import StoredFeatures
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.second_backbone import with_second_backbone
+from mvcn_fast._ui.lesson import Lesson
+from mvcn_fast._ui.outcome import Outcome, outcome_of
 from mvcn_fast._ui.source import Source
+from mvcn_fast._ui.stored_features import StoredFeatures
+from mvcn_fast._ui.workspace import Workspace
 
 T = TypeVar("T")
 

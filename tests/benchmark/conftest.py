@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from mvcn_fast._models.opening import open_classifier
-from mvcn_fast._models.saving.folder import save_folder
+from mvcn_fast._model.folder import save_folder
+from mvcn_fast._model.opening import open_classifier
 from mvcn_fast.benchmark import run_benchmark
 from mvcn_fast.recipes import Paper, Recipe
 

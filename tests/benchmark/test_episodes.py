@@ -11,7 +11,7 @@ from mvcn_fast._benchmark.episodes import draw_base_images, draw_episodes
 from mvcn_fast._benchmark.features import Labelled
 from mvcn_fast._benchmark.scores import score_heads
 from mvcn_fast._benchmark.settings import Settings, make_settings
-from mvcn_fast._files.samples import Sample, Split
+from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast.recipes import Head
 
 NOVEL = Split([Sample(None, label) for label in "abcdefgh" for _ in range(30)], [])

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mvcn_fast import MVCNError
 from mvcn_fast._benchmark import feature_store
-from mvcn_fast._models.opening import open_classifier
+from mvcn_fast._model.opening import open_classifier
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 
 from mvcn_fast import MVCNError, fit_head
 from mvcn_fast._benchmark.registry import choose_methods, with_preset
+from mvcn_fast._head.solver import solve, train
 from mvcn_fast._presets import get_preset
-from mvcn_fast._tensors.solver import solve, train
 from mvcn_fast.benchmark import METHODS
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 

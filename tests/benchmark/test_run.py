@@ -15,8 +15,8 @@ from mvcn_fast import MVCNError, _presets, fit_head
 from mvcn_fast._benchmark import features, run
 from mvcn_fast._benchmark.episodes import draw_episodes
 from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._files.listing import read_split
-from mvcn_fast._models.opening import open_classifier
+from mvcn_fast._data.listing import read_split
+from mvcn_fast._model.opening import open_classifier
 from mvcn_fast.benchmark import METHODS
 from mvcn_fast.recipes import Head, Paper, Recipe
 
@@ -179,7 +179,7 @@ def test_the_benchmark_needs_no_fastai():
 
 @pytest.mark.cuda
 def test_a_gpu_gives_the_cpus_scores(run_small, tmp_path, monkeypatch):
-    monkeypatch.setattr("mvcn_fast._models.features.default_workers", lambda *_: 2)
+    monkeypatch.setattr("mvcn_fast._model.features.default_workers", lambda *_: 2)
     on_gpu = run_small(methods=QUICK, device="cuda", cache=tmp_path)
     assert on_gpu.setup["device"] == torch.cuda.get_device_name()
     assert_same_scores(on_gpu, run_small(methods=QUICK), tolerance=1e-3)

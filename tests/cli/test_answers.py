@@ -16,7 +16,7 @@ from PIL import Image
 
 from mvcn_fast import MVCNError, add_classes, classify, evaluate, load_classifier, rename_classes, save_classifier
 from mvcn_fast._cli.app import main
-from mvcn_fast._files.sorting import Sorter
+from mvcn_fast._data.answers import Sorter
 
 NAMES = {"0": "=1+1", "1": "../out", "2": "unknown", "3": "<script>alert(1)</script>"}
 

@@ -12,7 +12,7 @@ pytest.importorskip("fastai")
 
 from mvcn_fast import MVCNError, evaluate, load_classifier
 from mvcn_fast._cli.app import app
-from tests.training.test_pretrain import write_colours
+from tests.fastai_layer.test_pretrain import write_colours
 
 TINY = ["--arch", "resnet12", "--size", "16", "--model-arg", "widths=4,8,8,16", "--batch-size", "8", "--device", "cpu"]
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
@@ -86,7 +86,7 @@ def test_the_output_is_checked_before_training(data, tmp_path, capsys):
 WORKER = """
 import contextlib, os, sys, torch
 from mvcn_fast._cli.app import app
-from mvcn_fast._training.pretraining.loop import SGDRun
+from mvcn_fast._fastai.pretrain_loop import SGDRun
 
 seen, stops = [], [2]
 def after_batch(run):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mvcn_fast import ops
-from mvcn_fast._tensors import fallback, native
+from mvcn_fast._ops import fallback, native
 
 
 def require_compiled(device):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mvcn_fast._tensors import native
+from mvcn_fast._ops import native
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in compilers are shell scripts")
@@ -67,7 +67,7 @@ def test_without_a_compiler_the_wheel_builds_and_runs_on_pytorch(checkout, tmp_p
     script = """
 import torch
 from mvcn_fast import ops
-from mvcn_fast._tensors import native
+from mvcn_fast._ops import native
 weight = torch.tensor([[4.0, 0.0], [3.0, 1.0]])
 print(ops.backend(weight), ops.normalize_(weight, 1).tolist(), native.describe())
 """

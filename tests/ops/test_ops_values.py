@@ -123,7 +123,7 @@ def test_lesser_instruction_sets(instruction_set):
     script = """
 from ops_cases import DTYPES, check_cases, random_cases
 from mvcn_fast import ops
-from mvcn_fast._tensors import native
+from mvcn_fast._ops import native
 for dtype in DTYPES:
     check_cases(ops, random_cases(dtype, 100))
 print(native.STATUS["cpu"].reason)

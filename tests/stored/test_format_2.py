@@ -15,7 +15,7 @@ pytest.importorskip("transformers")
 from colours import COLOURS, photo
 
 from mvcn_fast import MVCNCallback, load_classifier, novel_learner
-from mvcn_fast._training.view import carried
+from mvcn_fast._fastai.view import carried
 
 STORED = Path(__file__).with_name("format_2")
 FOLDERS = sorted(path.parent.name for path in STORED.glob("*/config.json"))

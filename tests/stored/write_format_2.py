@@ -1,6 +1,6 @@
 """Writes the samples of format 2 that are not stored yet. A stored one is never written again.
 
-PYTHONPATH=tests/models python tests/stored/write_format_2.py
+PYTHONPATH=tests/model python tests/stored/write_format_2.py
 """
 
 import json

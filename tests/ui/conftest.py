@@ -17,14 +17,14 @@ import torch.nn.functional as F
 from colours import photo
 from torch import nn
 
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._models.features import stream_plain
-from mvcn_fast._models.opening import open_classifier
-from mvcn_fast._models.saving.folder import save_folder
-from mvcn_fast._tensors.task import Head
+from mvcn_fast._head.task import Head
+from mvcn_fast._model.features import stream_plain
+from mvcn_fast._model.folder import save_folder
+from mvcn_fast._model.opening import open_classifier
 from mvcn_fast._ui.listening import listener
-from mvcn_fast._ui.serving import server_for
+from mvcn_fast._ui.server import server_for
 from mvcn_fast._ui.source import Source
+from mvcn_fast._ui.workspace import Workspace
 
 
 class Refused(Exception):

@@ -10,13 +10,12 @@ import pytest
 import tiny_models
 from colours import photo
 
+from mvcn_fast._data.dropped import filed
+from mvcn_fast._data.walking import Role
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._files.dropped import filed
-from mvcn_fast._files.roles import Role
-from mvcn_fast._files.workspace import Workspace
-from mvcn_fast._models.opening import open_classifier
-from mvcn_fast._models.teaching import stored_features
-from mvcn_fast._ui import source, worker
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._ui import source, stored_features, worker
+from mvcn_fast._ui.workspace import Workspace
 
 
 @pytest.fixture

@@ -1,0 +1,127 @@
+"""From a photo's scores to its answer, and answers as a CSV file or as folders."""
+
+import csv
+import filecmp
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mvcn_fast._errors import MVCNError
+
+UNKNOWN_RATE = 0.05
+
+
+class Prediction(NamedTuple):
+    label: str
+    probability: float
+
+
+class Answer(NamedTuple):
+    predictions: list[Prediction]
+    """The likeliest first."""
+    familiarity: float | None
+    """None from an ONNX file that does not hold it."""
+    unknown: bool
+
+    @property
+    def label(self) -> str:
+        return self.predictions[0].label
+
+    def row(self) -> dict[str, Any]:
+        """As a table has it. The second class is in `label_2`, and so on."""
+        first, *others = (each._asdict() for each in self.predictions)
+        further = {f"{key}_{rank}": value for rank, each in enumerate(others, 2) for key, value in each.items()}
+        return {**first, "familiarity": self.familiarity, "unknown": self.unknown, **further}
+
+
+def decide(
+    logits: np.ndarray, familiarity: float | None, names: Sequence[str], count: int, unknown_rate: float
+) -> Answer:
+    """Of equal scores the earlier class wins."""
+    odds = np.exp(logits.astype(np.float64) - logits.max())
+    rows = np.argsort(-logits, kind="stable")[:count]
+    predictions = [Prediction(names[row], float(odds[row] / odds.sum())) for row in rows]
+    return Answer(predictions, familiarity, familiarity is not None and familiarity < unknown_rate)
+
+
+def check_unknown_rate(rate: float) -> None:
+    if not 0 <= rate < 1:
+        raise MVCNError(f"the unknown rate is a share from 0 to below 1, such as 0.05 for 5%, not {rate}")
+
+
+@contextmanager
+def csv_rows(path: Path) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yields a function that writes a row. The first row's keys are the header."""
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer, is_first = csv.writer(file), True
+
+        def write(row: Mapping[str, Any]) -> None:
+            nonlocal is_first
+            if is_first:
+                writer.writerow(row)
+                is_first = False
+            writer.writerow(map(_as_text, row.values()))
+
+        yield write
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return re.sub(r"^(?=[=+\-@\s])", "'", cell) if isinstance(cell, str) else cell
+
+
+UNKNOWN = "unknown"
+_NAME_BYTES = 200  # filesystems allow 255
+_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")  # names that Windows keeps for itself
+
+
+class Sorter:
+    """It never moves a photo, never replaces a file, and writes nothing outside `root`."""
+
+    def __init__(self, root: Path, names: Sequence[str]) -> None:
+        self._root = root.expanduser().resolve()
+        if self._root.exists() and not self._root.is_dir():
+            raise MVCNError(f"{root} is a file: give the name of a folder to sort into.")
+        self._folders: dict[str | None, str] = {None: UNKNOWN}
+        taken = {UNKNOWN}
+        for name in sorted(names, key=lambda name: _safe(name) != name):  # a name that can stay as it is does so
+            choices = (f"{_safe(name)} ({number})" if number > 1 else _safe(name) for number in count(1))
+            self._folders[name] = next(choice for choice in choices if choice.casefold() not in taken)
+            taken.add(self._folders[name].casefold())
+
+    def copy(self, photo: Path, label: str | None) -> None:
+        """None is for an unknown photo. One that is there already is not copied again."""
+        folder = self._root / self._folders[label]
+        if folder.resolve().parent != self._root:
+            raise MVCNError(f"{folder} is a link that leads out of {self._root}: sort into another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            target = folder / (f"{photo.stem} ({number}){photo.suffix}" if number > 1 else photo.name)
+            if not os.path.lexists(target):
+                return _copy_anew(photo, target)
+            if target.is_file() and filecmp.cmp(photo, target, shallow=False):
+                return None
+
+
+def _safe(name: str) -> str:
+    """One visible folder on any system."""
+    plain = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name).encode()[:_NAME_BYTES].decode(errors="ignore")
+    plain = re.sub(r"^[. ]|[. ]$", "_", plain)
+    return f"_{plain}" if not plain or _DEVICES.match(plain) else plain
+
+
+def _copy_anew(photo: Path, target: Path) -> None:
+    with photo.open("rb") as source, target.open("xb") as copy:
+        try:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+        except BaseException:
+            target.unlink()
+            raise

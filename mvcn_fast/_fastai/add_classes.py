@@ -1,0 +1,77 @@
+"""Add classes in one call, on the recipe's own schedule."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from fastai.callback.core import Callback, CancelValidException
+from fastai.callback.training import GradientAccumulation
+from fastai.learner import Learner
+from fastai.optimizer import SGD
+from fastai.torch_core import no_random
+
+from mvcn_fast._fastai.callback import MVCNCallback
+from mvcn_fast._fastai.feature_cache import FeatureCache
+from mvcn_fast._fastai.learner_adapter import AnyModel
+from mvcn_fast._fastai.learner_fit import conclude, fit_of
+from mvcn_fast._fastai.novel_learner import novel_learner
+from mvcn_fast._fastai.view import find_callback
+from mvcn_fast._head.fit import get_recipe
+from mvcn_fast._head.recipe import Recipe
+from mvcn_fast._progress import progress
+
+
+def add_classes(
+    base: AnyModel,
+    data: Any,
+    recipe: str | Recipe = "auto",
+    *,
+    base_data: Any = None,
+    keep_statistics: bool = True,
+    **options: Any,
+) -> Learner:
+    """`novel_learner` and a fit on the recipe's own schedule, in one call. `learn.report` says how it went.
+
+    `options` are those of `novel_learner` and of the recipe, such as `second_backbone`, `unlabelled`, `revise_old`,
+    `balance` or `max_forgetting`. `base_data` is as in `novel_learner`, and `keep_statistics` as in `MVCNCallback`.
+    """
+    for_learner = {*inspect.signature(novel_learner).parameters, "metrics", "path", "model_dir"}
+    recipe = get_recipe(recipe, **{name: value for name, value in options.items() if name not in for_learner})
+    given = {name: value for name, value in options.items() if name in for_learner}
+    learn = novel_learner(base, data, base_data=base_data, **given)
+    _fit(learn, recipe, keep_statistics)
+    return learn
+
+
+def _fit(learn: Learner, recipe: Recipe, keep_statistics: bool) -> None:
+    """Fit a Learner from `novel_learner` with the recipe's own optimiser."""
+    fit = fit_of(learn, recipe)
+    steps, lr, momentum, weight_decay = fit.recipe.schedule(fit.task)
+    if find_callback(learn, FeatureCache) or steps == 0:
+        raw, layers = fit.solve(), fit.layers()
+        layers.write(fit.finish(raw))
+        conclude(learn, fit, raw, layers.read(), keep_statistics)
+        return
+    # Fresh augmentation needs the images at each step, so fastai's loop runs the same full-batch SGD.
+    callback = MVCNCallback(recipe, keep_statistics=keep_statistics)
+    callbacks = [callback, GradientAccumulation(len(learn.dls.train_ds)), _TrainOnly()]
+    usual = learn.opt_func, learn.wd_bn_bias
+    learn.opt_func, learn.wd_bn_bias = partial(SGD, mom=momentum, decouple_wd=False), True
+    try:
+        with learn.no_logging(), learn.no_bar(), no_random(fit.task.seed):
+            learn.fit(steps, lr, weight_decay, cbs=callbacks, reset_opt=True)
+    finally:
+        learn.opt_func, learn.wd_bn_bias, learn.opt = *usual, None
+
+
+class _TrainOnly(Callback):
+    """One bar for the whole fit, and no validation."""
+
+    def before_fit(self) -> None:
+        self._epochs = iter(progress(range(self.n_epoch), "Training"))
+
+    def before_epoch(self) -> None:
+        next(self._epochs)
+
+    def before_validate(self) -> None:
+        raise CancelValidException

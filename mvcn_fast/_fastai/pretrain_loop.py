@@ -1,0 +1,140 @@
+"""The Learner of the base stage."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from fastai.callback.core import Callback
+from fastai.callback.fp16 import MixedPrecision
+from fastai.callback.progress import ProgressCallback
+from fastai.learner import Recorder
+from fastai.optimizer import OptimWrapper
+from fastai.torch_core import get_model, no_random, num_distrib, rank_distrib, set_seed
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._fastai.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from mvcn_fast._fastai.view import ClassifierLearner
+from mvcn_fast._presets import Pretraining
+
+
+class PretrainLearner(ClassifierLearner):
+    """An ordinary Learner, whose fits are seeded and are shared among the processes that a launcher started."""
+
+    _mvcn_settings: Pretraining
+    _mvcn_inputs: dict[str, Any]
+    """Whatever else decides the result: the seed, the data and the augmentation."""
+    _mvcn_mixed_precision = False
+    _mvcn_epochs_begun = 0
+
+    def fit(self, *args: Any, **kwargs: Any) -> None:
+        callbacks: list[Callback] = [SeedEpoch()]
+        users = {callback.name for callback in self.cbs}  # `to_fp16` and `distrib_ctx` have the first word
+        if self._mvcn_mixed_precision and self.dls.device.type == "cuda" and "mixed_precision" not in users:
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            callbacks.append(MixedPrecision("bf16" if has_bfloat16 else "fp16"))
+        if num_distrib() > 1 and "distributed_trainer" not in users:
+            from mvcn_fast._fastai.distributed import Distributed
+
+            callbacks.append(Distributed(self.dls.device))
+            if rank_distrib():
+                self.remove_cb(ProgressCallback)
+        with no_random(reproducible=False), self.added_cbs(callbacks):  # gives the caller's random state back
+            super().fit(*args, **kwargs)
+
+    def _do_one_batch(self) -> None:
+        # fastai's `MixedPrecision` is for CUDA alone.
+        if not (self._mvcn_mixed_precision and self.training and self.dls.device.type == "cpu"):
+            return super()._do_one_batch()
+        with torch.autocast("cpu", torch.bfloat16):
+            super()._do_one_batch()
+
+    def fit_sgd(
+        self,
+        epochs: int | None = None,
+        lr: float | None = None,
+        *,
+        milestones: Sequence[int] | None = None,
+        momentum: float | None = None,
+        weight_decay: float | None = None,
+        checkpoint: str | Path | None = None,
+        cbs: Callback | Sequence[Callback] = (),
+    ) -> list[dict[str, float]]:
+        """Train as the paper does, and return each epoch's rate, losses and metrics. Defaults are the preset's.
+
+        The rate falls tenfold after each of `milestones` epochs. `checkpoint` names a file that is replaced after
+        every epoch. Where it exists, training goes on from there, provided that data and settings are the same.
+        """
+        settings = self._mvcn_settings.changed(
+            epochs=epochs, lr=lr, milestones=milestones, momentum=momentum, weight_decay=weight_decay
+        )
+        if settings.epochs < 1 or not settings.lr > 0 or not 0 <= settings.momentum < 1 or settings.weight_decay < 0:
+            raise MVCNError("epochs and lr must be above 0, weight decay at least 0, and momentum from 0 to below 1")
+        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.SGD(trained, settings.lr, settings.momentum, weight_decay=settings.weight_decay)
+        path = None if checkpoint is None else Path(checkpoint).expanduser()
+        run = SGDRun(settings, optimizer, path, {**asdict(settings), **self._mvcn_inputs})
+        run.resume(self.model)
+        self.opt, self._mvcn_epochs_begun = OptimWrapper(opt=optimizer), 0
+        try:
+            callbacks = [run, *([cbs] if isinstance(cbs, Callback) else cbs)]
+            self.fit(settings.epochs, settings.lr, settings.weight_decay, callbacks, start_epoch=len(run.history))
+        finally:
+            self.opt = None  # other fits use `opt_func`
+        return run.history
+
+
+class SGDRun(Callback):
+    """Sets each epoch's rate, and records and saves its outcome."""
+
+    order = Recorder.order + 1
+
+    def __init__(
+        self, settings: Pretraining, optimizer: torch.optim.SGD, file: Path | None, identity: dict[str, Any]
+    ) -> None:
+        self.settings, self.optimizer, self.file, self.identity = settings, optimizer, file, identity
+        self.history: list[dict[str, float]] = []
+
+    def resume(self, model: torch.nn.Module) -> None:
+        found = read_checkpoint(self.file, self.identity) if self.file and not rank_distrib() else None
+        if num_distrib() > 1:  # the machines need not share a disk
+            from mvcn_fast._fastai.distributed import from_first_process
+
+            found = from_first_process(found)
+        if found:
+            found.restore(model, self.optimizer)
+            self.history = found.history
+
+    def before_train(self) -> None:
+        self.opt.set_hyper("lr", self.settings.rate(self.epoch))
+
+    def after_epoch(self) -> None:
+        if self.epoch < len(self.history):  # skipped on the way to the checkpoint
+            return
+        record = dict(zip(self.recorder.metric_names[1:], self.final_record, strict=False))
+        if not math.isfinite(record.get("valid_loss", 0)):
+            raise MVCNError(f"training diverged in epoch {self.epoch + 1}: start again with a lower learning rate")
+        self.history.append({"epoch": self.epoch + 1, "lr": self.settings.rate(self.epoch), **record})
+        if self.file and not rank_distrib():
+            checkpoint = Checkpoint.of(get_model(self.model), self.optimizer, self.history)
+            write_checkpoint(self.file, checkpoint, self.identity)
+
+
+class SeedEpoch(Callback):
+    """An epoch's draws depend on its number alone, so a resumed run goes on as if it had never stopped."""
+
+    def before_epoch(self) -> None:
+        draws = random.Random(f"{self.learn._mvcn_inputs['seed']} {self.learn._mvcn_epochs_begun} {rank_distrib()}")
+        self.learn._mvcn_epochs_begun += 1
+        set_seed(draws.getrandbits(32))
+        getattr(self.dls.train, "dl", self.dls.train).rng = draws  # a distributed loader wraps the one that shuffles
+
+
+class StillBackbone(Callback):
+    """Keeps a frozen backbone's BatchNorm statistics and dropout still."""
+
+    def before_train(self) -> None:
+        self.model.eval()

@@ -1,0 +1,81 @@
+"""Learners to and from saved models."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fastai.learner import Learner
+
+from mvcn_fast._data.answers import UNKNOWN_RATE
+from mvcn_fast._data.atomic import reserved
+from mvcn_fast._fastai.learner_adapter import AnyModel, open_model
+from mvcn_fast._fastai.learner_transforms import transforms_for
+from mvcn_fast._fastai.loaders import Device, empty_dls, first_photos
+from mvcn_fast._fastai.view import learner_for, named_classifier_of
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.folder import save_folder
+from mvcn_fast._model.onnx_export import write_onnx
+from mvcn_fast._model.opening import require_classes
+from mvcn_fast._model.preprocessing import Transform
+
+_CHECKED_PHOTOS = 2  # of the Learner's own, on which a save must give the same scores
+
+
+def save_classifier(
+    learn: Learner, folder: str | Path, overwrite: bool = False, *, keep_statistics: bool = True
+) -> Path:
+    """Save as a folder without pickle. A timm or transformers model stays one that its own library loads.
+
+    The save is atomic, and is refused unless the folder gives the Learner's scores. `overwrite` replaces an earlier
+    model, and never any other folder. `keep_statistics=False` leaves out the feature statistics of added classes,
+    which help later rounds.
+    """
+    classifier = named_classifier_of(learn)
+    if classifier.addition and classifier.addition.recipe is None:
+        warnings.warn("this Learner has had no fit with `MVCNCallback()`, so it is not fit for use", stacklevel=2)
+    path = Path(folder).expanduser()
+    kept = classifier if keep_statistics else replace(classifier, statistics={})
+    save_folder(kept, path, overwrite, first_photos(learn.dls, _CHECKED_PHOTOS))
+    return path
+
+
+def load_classifier(
+    folder: AnyModel,
+    *,
+    device: Device = None,
+    trust_pickle: bool = False,
+    arch: str | None = None,
+    size: int | None = None,
+    vocab: Sequence[str] | Path | None = None,
+    transform: Transform | None = None,
+) -> Learner:
+    """A Learner for prediction, evaluation or as a base, from a saved folder or any other base of `novel_learner`.
+
+    A `.pkl` file from `learn.export` loads only with `trust_pickle`, since loading one can run any code.
+    """
+    hints = {"trust_pickle": trust_pickle, "arch": arch, "size": size, "vocab": vocab, "transform": transform}
+    classifier = require_classes(open_model(folder, **hints), check=vocab is not None)
+    return predicting_learner(classifier, device)
+
+
+def predicting_learner(classifier: Classifier, device: Device) -> Learner:
+    return learner_for(classifier, empty_dls(classifier.classes, transforms_for(classifier.preprocessing), device))
+
+
+def export_onnx(
+    learn: Learner,
+    path: str | Path,
+    overwrite: bool = False,
+    *,
+    familiarity: bool = False,
+    unknown_rate: float = UNKNOWN_RATE,
+) -> float:
+    """Write an ONNX file from `images` to `logits`, with `labels` and `preprocessing` as JSON in its metadata.
+
+    `familiarity` adds the outputs `familiarity` and `unknown`, as in `classify` with that `unknown_rate`.
+    The file is kept only if onnxruntime agrees with PyTorch. Returns the largest difference between their logits.
+    """
+    classifier = named_classifier_of(learn)
+    with reserved(path):  # from the check of `overwrite` to the write
+        return write_onnx(classifier, Path(path).expanduser(), overwrite, unknown_rate if familiarity else None)

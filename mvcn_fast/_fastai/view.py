@@ -1,0 +1,121 @@
+"""A Learner as a view of one `Classifier`."""
+
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from fastai.callback.core import Callback
+from fastai.data.core import DataLoaders
+from fastai.learner import Learner
+from fastai.losses import CrossEntropyLossFlat
+from fastai.torch_core import rank_distrib
+from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
+
+from mvcn_fast import _format_1
+from mvcn_fast._data.atomic import replacing_file
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._fastai.learner_transforms import preprocessing_of
+from mvcn_fast._model.adapters import with_native_network
+from mvcn_fast._model.classes import Classes, named_classes
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.opening import unwrapped
+
+
+class Interruptible(Callback):
+    """Gets `after_interrupt` when a fit ends in an exception, for which fastai has no event."""
+
+    def after_interrupt(self) -> None:
+        """Give back what the unfinished fit holds. It may be sent where there is no such fit."""
+
+    @property
+    def learn(self) -> Any:
+        return vars(self).get("learn")
+
+    @learn.setter
+    def learn(self, learn: Learner | None) -> None:
+        if learn is None:  # however a fit ends, any Learner then removes that fit's callbacks
+            self.after_interrupt()
+        self.__dict__["learn"] = learn
+
+
+class _InMemory(BytesIO):
+    """In place of a file name, which fastai joins to the Learner's path."""
+
+    def __rtruediv__(self, folder: Path) -> "_InMemory":
+        return self
+
+
+class ClassifierLearner(Learner):
+    """An ordinary Learner, except that an interrupted fit or export loses nothing."""
+
+    dls: DataLoaders
+    opt: Any
+
+    def export(self, fname: str | Path = "export.pkl", **options: Any) -> None:
+        if rank_distrib():  # of several processes, the first writes
+            return
+        usual, content = (self.dls, self.opt), _InMemory()
+        try:
+            super().export(content, **options)
+        finally:
+            self.dls, self.opt = usual
+        with replacing_file(self.path / fname) as draft:
+            draft.write_bytes(content.getbuffer())  # a full disk is an OSError here, and "unexpected pos" in torch
+
+    def fit(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().fit(*args, **kwargs)
+        except BaseException:
+            for callback in self.cbs:
+                if isinstance(callback, Interruptible):
+                    callback.after_interrupt()
+            raise
+
+
+def learner_for(classifier: Classifier, dls: DataLoaders, **options: Any) -> ClassifierLearner:
+    options.setdefault("loss_func", CrossEntropyLossFlat())
+    # A fit holds the backbone still. At other times gradients reach it, as Grad-CAM needs.
+    network = with_native_network(classifier).network.to(dls.device).requires_grad_(True)
+    learn = ClassifierLearner(dls, network, **options)
+    carry(learn, classifier)
+    learn.report = None
+    return learn
+
+
+def carry(learn: Learner, classifier: Classifier) -> None:
+    """`learn.model` holds the classifier's weights already."""
+    learn._mvcn_classifier = replace(classifier, network=unwrapped(learn.model))
+
+
+def carried(learn: Learner) -> Classifier | None:
+    """As we last left it, or None on a Learner that we have not changed."""
+    state = vars(learn)  # `getattr` would go on to the model
+    if fields := _format_1.classifier_fields(state):
+        carry(learn, Classifier(learn.model, preprocessing_of(learn.dls), **fields))
+    return state.get("_mvcn_classifier")
+
+
+def classifier_of(learn: Learner) -> Classifier:
+    """What any Learner is now. Its model and its data have the last word, since users load and swap them."""
+    known, vocab = carried(learn), getattr(learn.dls, "vocab", None)
+    network, preprocessing = unwrapped(learn.model), preprocessing_of(learn.dls, not (known and known.photo_size))
+    listed = Classes([]) if vocab is None else named_classes(vocab)
+    if known is None or (vocab is not None and list(known.classes.names) != listed.names[: len(known.classes.names)]):
+        return Classifier(network, preprocessing, listed, photo_size=known.photo_size if known else None)
+    classes = replace(known.classes, names=listed.names or known.classes.names)
+    return replace(known, network=network, preprocessing=preprocessing, classes=classes, head=None, head_layers=())
+
+
+def named_classifier_of(learn: Learner) -> Classifier:
+    if not isinstance(learn, Learner):
+        raise MVCNError(
+            f"this needs a Learner, not a {type(learn).__name__}: open a saved model with `load_classifier`"
+        )
+    if not (classifier := classifier_of(learn)).classes.names:
+        raise MVCNError("this Learner has no class names: its DataLoaders need a `vocab`")
+    return classifier
+
+
+def find_callback(learn: Learner, kind: type[Callback]) -> Any:
+    return next((callback for callback in learn.cbs if isinstance(callback, kind)), None)

@@ -1,0 +1,34 @@
+"""Any other module. It is saved where it is made of parts that `blueprint.py` can build again."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from mvcn_fast._model.adapters import Adapter, Hints, Opened
+from mvcn_fast._model.blueprint import blueprint_of, build
+from mvcn_fast._model.classes import named_classes
+from mvcn_fast._model.files import CONFIG, WEIGHTS, config_of, read_tensors, write_json, write_tensors
+from mvcn_fast._model.network import LabelledNetwork
+
+
+class ModuleAdapter(Adapter):
+    order = 100
+
+    def open(self, source: Any, hints: Hints) -> Opened | None:
+        if isinstance(source, nn.Module):
+            return Opened(source, None, None)
+        if "network" not in (config := config_of(source)):
+            return None
+        network = build(config["network"])
+        network.load_state_dict(read_tensors(source / WEIGHTS))
+        return Opened(network, named_classes(config["label_names"]), None)
+
+    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any]:
+        config = {"label_names": list(classifier.classes.names), "network": blueprint_of(classifier.network)}
+        write_json(folder / CONFIG, config)
+        write_tensors(folder / WEIGHTS, classifier.network.state_dict())
+        return {"format_version": 2}
+
+
+ADAPTER = ModuleAdapter()

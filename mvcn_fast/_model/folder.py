@@ -1,0 +1,183 @@
+"""A classifier as a folder: an adapter's files, and our record of the rest. Nothing here unpickles."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mvcn_fast._data.atomic import check_replaceable, replacing_folder, reserved
+from mvcn_fast._errors import MVCNError, briefly
+from mvcn_fast._model.adapters import CannotWrite, Hints, Opened, adapters, with_native_network
+from mvcn_fast._model.card import model_card
+from mvcn_fast._model.classes import Change
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.describing import steps_for
+from mvcn_fast._model.files import (
+    CONFIG,
+    WEIGHTS,
+    config_of,
+    read_json,
+    read_tensors,
+    write_json,
+    write_tensors,
+)
+from mvcn_fast._model.halves import FIRST, SECOND, read_halves, write_halves
+from mvcn_fast._model.preprocessing import Steps
+from mvcn_fast._model.scores import check_scores
+
+FORMAT_VERSION = 2
+RECORD, CARD, PROCESSOR = "mvcn_fast.json", "README.md", "preprocessor_config.json"
+STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
+_OWNED = (CONFIG, WEIGHTS, STATISTICS, RECORD, CARD, PROCESSOR, FIRST, SECOND, "pytorch_model.bin")
+
+
+def check_output(folder: Path, overwrite: bool) -> None:
+    """Raise unless saving to `folder` would lose nothing but, with `overwrite`, an earlier model."""
+    target = check_replaceable(folder)
+    if target.suffix.lower() in (".onnx", ".pkl") and not target.exists():
+        raise MVCNError(f"a saved model is a folder: for {folder}, use `mvcn export`, `export_onnx` or `learn.export`")
+    if not target.exists() or not any(target.iterdir()):
+        return
+    if not _is_model(target):
+        raise MVCNError(f"{folder} exists and is not a model, so it is never replaced: choose another output")
+    if not overwrite:
+        raise MVCNError(f"{folder} already holds a model: replace it with `overwrite=True` or `--overwrite`")
+
+
+def save_folder(classifier: Classifier, folder: Path, overwrite: bool = False, photos: Sequence[Any] = ()) -> None:
+    """The folder is kept only if it gives the classifier's scores, on a made-up photo and on `photos`."""
+    check_output(folder, overwrite)
+    with reserved(folder):
+        check_output(folder, overwrite)  # another run may have saved since
+        with replacing_folder(folder, owned=_OWNED) as draft:
+            write_folder(classifier, draft, photos)
+            (draft / CARD).write_text(model_card(config_of(draft), classifier), encoding="utf-8")
+
+
+def write_folder(classifier: Classifier, folder: Path, photos: Sequence[Any] = ()) -> None:
+    """Into an empty folder, in the first adapter's format that holds the classifier."""
+    classifier, reasons = with_native_network(classifier), []
+    writers: list[Callable[[Classifier, Path], dict[str, Any] | None]] = [
+        partial(write_halves, write_folder=write_folder),
+        *(adapter.write for adapter in adapters()),
+    ]
+    for write in writers:
+        try:
+            if (record := write(classifier, folder)) is not None:
+                _write_record(classifier, folder, record)
+                _check(classifier, folder, photos)
+                return
+        except CannotWrite as reason:
+            reasons.append(str(reason))
+            shutil.rmtree(folder)
+            folder.mkdir()
+    raise MVCNError(
+        f"this model cannot be saved as a folder, since {reasons[0]}: "
+        "save it with `learn.export` (on the command line, `-o NAME.pkl`), whose file takes further classes too"
+    )
+
+
+def read_folder(folder: Path, hints: Hints) -> Opened:
+    """A model that we, timm or transformers saved."""
+    try:
+        return _read(folder, hints)
+    except MVCNError:
+        raise
+    except FileNotFoundError as error:
+        name = Path(error.filename or WEIGHTS).name
+        raise MVCNError(f"{folder} is not a saved model, or is damaged: it has no {name}") from error
+    except Exception as error:  # JSON, safetensors and each architecture all fail in ways of their own
+        raise MVCNError(f"{folder} is damaged ({briefly(error)}): restore it from a copy") from error
+
+
+def _read(folder: Path, hints: Hints) -> Opened:
+    config = read_json(folder / CONFIG)
+    record = config.get("mvcn_fast", {})
+    if (version := record.get("format_version", 1)) > FORMAT_VERSION:
+        raise MVCNError(
+            f"{folder} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade mvcn_fast"
+        )
+    if version > 1:  # transformers copies the configuration into whatever it saves next, and leaves the record
+        record = read_json(folder / RECORD) if (folder / RECORD).exists() or "model_type" not in config else {}
+    # Deleting the statistics is a way to leave them out.
+    kept = [name for name in (WEIGHTS, STATISTICS) if name == WEIGHTS or (folder / name).exists()]
+    checked = [name for name in kept if name in record.get("sha256", {})]
+    for name in checked:
+        if _checksum(folder / name) != record["sha256"][name]:
+            raise ValueError(f"{name} does not match its checksum")
+
+    opened = read_halves(folder, read_folder) or next(
+        filter(None, (each.open(folder, hints) for each in adapters())), None
+    )
+    if opened is None:
+        raise MVCNError(f"{folder} is not a saved model: its {CONFIG} is neither timm's, transformers' nor ours")
+    if not record:
+        return opened
+    classes = opened.classes
+    if classes is None or list(classes.names) != config.get("label_names", classes.names) or not classes.names:
+        raise ValueError("its label names do not fit its classes")
+    if not all(0 <= row < len(classes.names) for row in record["added"]):
+        raise ValueError("its added rows do not fit its classes")
+    return Opened(
+        opened.network,
+        replace(classes, aliases=record["aliases"], added=record["added"]),
+        Steps(record["preprocessing"]) if "preprocessing" in record else opened.preprocessing,
+        statistics=read_tensors(folder / STATISTICS) if STATISTICS in checked else {},
+        history=[Change(**change) for change in record.get("history", ())],
+        photo_size=tuple(record["photo_size"]) if "photo_size" in record else None,
+    )
+
+
+def _write_record(classifier: Classifier, folder: Path, record: dict[str, Any]) -> None:
+    if classifier.statistics:
+        write_tensors(folder / STATISTICS, classifier.statistics)
+    record = {
+        **record,
+        "added": list(classifier.classes.added),
+        "aliases": dict(classifier.classes.aliases),
+        "history": [asdict(change) for change in classifier.history],
+        "sha256": {name: _checksum(folder / name) for name in (WEIGHTS, STATISTICS) if (folder / name).exists()},
+    }
+    if classifier.photo_size:
+        record["photo_size"] = classifier.photo_size
+    config = config_of(folder)
+    is_described = "model_type" in config or SECOND in config  # by a processor, or in the first half
+    steps = classifier.preprocessing.steps() if is_described else steps_for(classifier.preprocessing)
+    if steps is None and "network" in config:
+        raise CannotWrite("its transforms are more than a resize, a crop and a normalisation")
+    if steps and (steps[-1]["step"] != "timm" or "architecture" not in config):  # or timm's own entries say it all
+        record["preprocessing"] = steps
+    if record["format_version"] > 1:
+        write_json(folder / RECORD, record)
+        record = {"format_version": record["format_version"]}
+    write_json(folder / CONFIG, {**config, "mvcn_fast": record})
+
+
+def _check(classifier: Classifier, folder: Path, photos: Sequence[Any]) -> None:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            check_scores(classifier, read_folder(folder, Hints()), photos)
+    except (MVCNError, RuntimeError, AssertionError) as error:
+        raise CannotWrite(f"its library cannot build it again ({briefly(error.__cause__ or error)})") from error
+
+
+def _is_model(folder: Path) -> bool:
+    try:
+        config = config_of(folder)
+        is_transformers = "model_type" in config and (folder / PROCESSOR).is_file()
+        return ("architecture" in config or "mvcn_fast" in config or is_transformers) and (folder / WEIGHTS).is_file()
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

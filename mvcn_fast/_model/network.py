@@ -1,0 +1,78 @@
+"""A network, with the preprocessing of its input and the names of its outputs."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+from typing_extensions import Self
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._head.task import Head
+from mvcn_fast._model.classes import Classes
+from mvcn_fast._model.layers import LinearHead, find_head
+from mvcn_fast._model.preprocessing import Preprocessing, probe_image
+from mvcn_fast._model.two_backbones import TwoBackboneNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledNetwork:
+    """All of a classifier that its own library can hold. The adapters write one, and the extractor runs one."""
+
+    network: nn.Module
+    """From a batch of inputs to logits. Where there is a `head`, it stands for the network's last layers."""
+    preprocessing: Preprocessing
+    classes: Classes
+    head: Head | None = None
+    """On the CPU. None until `with_head_found`, since predicting needs no linear head."""
+    head_layers: Sequence[str] = ()
+    photo_size: tuple[int, int] | None = None
+    """The width and height of the photos that it is made for, where the preprocessing does not resize."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def second_width(self) -> int:
+        """How many of the features, the last ones, are a second backbone's."""
+        return self.network.second.width if isinstance(self.network, TwoBackboneNetwork) else 0
+
+    def example(self) -> Tensor:
+        """A batch of one input."""
+        return self.preprocessing(probe_image(self.photo_size))[None]
+
+    def layers(self) -> LinearHead:
+        """The network's last layers, whose input is the features."""
+        return LinearHead(self.network, self.head_layers)
+
+    def first_half(self) -> "LabelledNetwork":
+        """The network without its second backbone, to compute the model's own features or to be saved."""
+        assert isinstance(self.network, TwoBackboneNetwork)
+        layers = [name.removeprefix("first.") for name in self.head_layers]
+        classes = Classes(self.classes.names)
+        return LabelledNetwork(self.network.first, self.preprocessing, classes, None, layers, self.photo_size)
+
+    def with_head_found(self, example: Tensor | None = None) -> Self:
+        """Raises where the network's output is not that of a linear layer."""
+        if self.head is not None:
+            return self
+        layers = find_head(self.network, self.example() if example is None else example)
+        if (count := len(self.classes.names)) not in (0, layers.n_classes):
+            raise MVCNError(f"the vocabulary has {count} names, but the model has {layers.n_classes} classes")
+        rows = slice(count)  # a backbone alone has a placeholder for a head
+        return replace(self, head=Head(*(part[rows].cpu() for part in layers.read())), head_layers=layers.names)
+
+    def with_head_in_network(self) -> Self:
+        """The same classifier on a network that gives its logits. That shares all but the head with this one's."""
+        if self.head is None:
+            return self
+        replaced = set(self.layers().parameters())
+        tensors = chain(self.network.parameters(), self.network.buffers())
+        network = deepcopy(self.network, {id(tensor): tensor for tensor in tensors if tensor not in replaced})
+        layers = LinearHead(network, self.head_layers)
+        layers.resize(len(self.head.weight))
+        layers.write(self.head)
+        return replace(self, network=network)

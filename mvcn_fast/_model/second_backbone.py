@@ -1,0 +1,85 @@
+"""Give a classifier a second backbone."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._head.task import Head
+from mvcn_fast._model.adapters import with_native_network
+from mvcn_fast._model.classes import numbered_classes
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.preprocessing import Preprocessing, black_and_white
+from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
+
+
+def with_second_backbone(base: Classifier, other: Classifier) -> Classifier:
+    """`base`, whose head also sees the features of `other`. No class uses them yet, so no logit changes."""
+    if not base.classes.names:
+        raise MVCNError(
+            "this base has no classes for a second backbone to stand beside: pass the better one as the base"
+        )
+    if other.second_width:
+        raise MVCNError("the second backbone has two backbones itself: name a plain one, such as facebook/dinov2-small")
+    second = _as_second(other, base.preprocessing)
+    if isinstance(base.network, TwoBackboneNetwork):
+        if not _same_weights(base.network.second, second):
+            raise MVCNError("this model has another second backbone, which its classes need: leave the option out")
+        return base
+    base = base.with_head_found()
+    assert base.head is not None
+    return replace(
+        base,
+        network=TwoBackboneNetwork(base.network, second, base.layers().n_classes).to(base.device).eval(),
+        head=Head(F.pad(base.head.weight, (0, second.width)), base.head.bias),
+        head_layers=[f"first.{name}" for name in base.head_layers],
+    )
+
+
+def _as_second(other: Classifier, first: Preprocessing) -> SecondBackbone:
+    black, white = _levels(first, "the model's")
+    own_black, own_white = _levels(other.preprocessing, "the second backbone's")
+    if len(own_black) != 3:
+        raise MVCNError("a second backbone must take colour photos")
+    gain = (own_white - own_black) / (white - black)
+    offset = own_black - gain * black
+
+    other = other.with_head_found()
+    assert other.head is not None
+    inputs = other.head.weight.shape[1]
+    # Its own classes are of no use. One row of zeros keeps it a classifier that its library can save.
+    bare = replace(other, head=Head(torch.zeros(1, inputs), torch.zeros(1)), classes=numbered_classes(1))
+    network = with_native_network(bare).network
+    width = getattr(network, "pooled_width", 0) or inputs // len(other.head_layers)
+    return SecondBackbone(network, other.head_layers, width, other.example().shape[2:], gain.tolist(), offset.tolist())
+
+
+def _levels(preprocessing: Preprocessing, owner: str) -> tuple[Tensor, Tensor]:
+    """What black and white become. One input serves both backbones only if all other levels lie evenly between."""
+    black, white = black_and_white(preprocessing)
+    grey = preprocessing(Image.new("RGB", (256, 256), (51, 51, 51)))
+    is_image = grey.ndim == 3 and len(grey) in (1, 3)
+    if not (is_image and ((grey.mean((1, 2)) - black) / (white - black) - 0.2).abs().max() < 0.01):
+        raise MVCNError(f"a second backbone needs {owner} input to be the photo, resized and normalised, and it is not")
+    return black, white
+
+
+def _same_weights(known: SecondBackbone, given: SecondBackbone) -> bool:
+    pairs = list(zip(known.network.parameters(), given.network.parameters(), strict=False))
+    return known.width == given.width and all(torch.equal(ours.cpu(), theirs.cpu()) for ours, theirs in pairs)
+
+
+def without_second_backbone(base: Classifier) -> Classifier:
+    """`base` with any revision of its old classes undone, and on its own backbone if no class needs the other."""
+    assert base.head is not None
+    head, width = base.head.clone(), base.head.weight.shape[1] - base.second_width
+    if (rows := base.statistics.get("unrevised/rows")) is not None:
+        head.weight[rows, width:], head.bias[rows] = 0, base.statistics["unrevised/bias"]
+    if head.weight[:, width:].any():
+        statistics = {name: values for name, values in base.statistics.items() if not name.startswith("unrevised/")}
+        return replace(base, head=head, statistics=statistics)
+    own = Head(head.weight[:, :width], head.bias)
+    return replace(base.first_half(), classes=base.classes, head=own, history=base.history)

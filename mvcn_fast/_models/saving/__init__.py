@@ -1,1 +1,0 @@
-"""A `Classifier` on disk."""

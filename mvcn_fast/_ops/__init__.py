@@ -1,0 +1,1 @@
+"""The loader of the compiled op, and its fallback in PyTorch."""

@@ -1,1 +1,0 @@
-"""Predict from an ONNX file, without torch."""

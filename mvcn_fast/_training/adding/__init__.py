@@ -1,1 +1,0 @@
-"""Adding classes through a Learner."""

@@ -1,1 +1,0 @@
-"""Photos as fastai's `DataLoaders`, and back."""

@@ -1,0 +1,76 @@
+"""Unsorted photos as a classifier sees them: its answers, which to label first, and which look like no class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mvcn_fast._head.familiarity import Familiarity
+from mvcn_fast._head.grouping import groups_of
+from mvcn_fast._model.classifier import Classifier
+
+SUSPECTED = (
+    0.3  # of a pile. The flag alone misses most classes of the model's own kind, as benchmarks/labelling.py shows
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Pile:
+    """In the order of labelling."""
+
+    photos: Sequence[str]
+    features: Tensor
+    labels: Sequence[str]
+    """Empty ones, from a model without classes."""
+    probabilities: Sequence[float]
+    familiarities: Tensor
+    second_width: int = 0
+
+    @classmethod
+    def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "Pile":
+        assert classifier.head is not None
+        if not (classifier.classes.names and photos):
+            return cls(photos, features, [""] * len(photos), [0.0] * len(photos), torch.full((len(photos),), -1.0))
+        logits = classifier.head.logits(features)
+        order = labelling_order(logits)
+        probabilities, rows = logits.softmax(1)[order].max(1)
+        return cls(
+            [photos[at] for at in order.tolist()],
+            features[order],
+            [classifier.classes.names[row] for row in rows.tolist()],
+            probabilities.tolist(),
+            _familiarity(classifier)(features)[order],
+            classifier.second_width,
+        )
+
+    def unknown(self, rate: float) -> list[str]:
+        return [self.photos[at] for at in (self.familiarities < rate).nonzero().flatten().tolist()]
+
+    def alike(self, rate: float) -> list[list[str]]:
+        """Groups among the unknown and the least familiar photos, the likeliest to be a missing class first."""
+        ranks = torch.searchsorted(self.familiarities.sort().values, self.familiarities) / len(self.photos)
+        is_suspect = (self.familiarities < rate) | (ranks < SUSPECTED)
+        suspects = is_suspect.nonzero().flatten()
+        found = groups_of(self.features[is_suspect], self.features[~is_suspect], self.second_width)
+        # By how many standard errors a group is less familiar than one drawn at random.
+        groups = sorted(
+            (suspects[each] for each in found), key=lambda at: float((ranks[at] - 0.5).sum()) / len(at) ** 0.5
+        )
+        return [[self.photos[at] for at in group.tolist()] for group in groups]
+
+
+def labelling_order(logits: Tensor) -> Tensor:
+    """The narrowest lead over the second class first. `benchmarks/labelling.py` compares other orders."""
+    first, second = F.pad(logits.softmax(1), (0, 1)).topk(2).values.T
+    return (first - second).argsort(stable=True)
+
+
+def _familiarity(classifier: Classifier) -> Familiarity:
+    """By labelled photos alone. The model remembers this very pile, so a missing class would vouch for itself."""
+    assert classifier.head is not None
+    memory = dict(classifier.statistics)
+    if (rows := memory.get("photos/rows")) is not None:
+        memory |= {name: values[rows >= 0] for name, values in memory.items() if name.startswith("photos/")}
+    return Familiarity(classifier.head, memory, classifier.second_width)

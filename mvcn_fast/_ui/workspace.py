@@ -1,0 +1,211 @@
+"""The folder in which `mvcn ui` keeps its photos and every step that the user took."""
+
+import hashlib
+import io
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+from PIL import Image
+
+from mvcn_fast._data.atomic import replacing_file
+from mvcn_fast._data.images import has_image_suffix, open_image
+from mvcn_fast._data.pixels import LEAST_SIDE
+from mvcn_fast._errors import MVCNError
+
+_VERSION = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS photos (id TEXT PRIMARY KEY, name TEXT, file TEXT, miniature BLOB);
+CREATE TABLE IF NOT EXISTS features (backbone TEXT, photo TEXT, floats BLOB NOT NULL, PRIMARY KEY (backbone, photo));
+CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY, step TEXT NOT NULL, entry TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS undone (position INTEGER PRIMARY KEY, step TEXT UNIQUE NOT NULL);
+PRAGMA user_version = {_VERSION};
+"""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._connection, self._turn = sqlite3.connect(path, check_same_thread=False), threading.Lock()
+        if self.read("PRAGMA user_version")[0][0] > _VERSION:
+            raise sqlite3.DatabaseError("a newer release of mvcn_fast wrote it")
+        self._connection.executescript(_SCHEMA)
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        with self._turn:
+            return self._connection.execute(query, values).fetchall()
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """All the rows, or none."""
+        with self._turn, self._connection:
+            self._connection.executemany(statement, rows)
+
+    def note(self, name: str) -> Any:
+        return next((json.loads(value) for (value,) in self.read("SELECT value FROM notes WHERE name = ?", name)), None)
+
+    def set_note(self, name: str, value: object) -> None:
+        self.write("REPLACE INTO notes VALUES (?, ?)", [(name, json.dumps(value))])
+
+    def close(self) -> None:
+        with self._turn:
+            self._connection.close()
+
+
+PLACINGS = ("teach", "test", "unsorted", "discard")
+EDITS = ("rename", "merge", "remove")
+ACTIONS = (*PLACINGS, *EDITS, "name", "second_backbone")
+
+
+class Entry(NamedTuple):
+    action: str
+    name: str = ""
+    """The class that the photos are of, a new name, or the second backbone."""
+    photos: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    """Those that an edit takes."""
+
+
+class Journal:
+    """A step is what one undo takes back. A drop's entries come one by one, so those of other steps may lie between."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._entries: list[tuple[str, Entry]] = []
+        for step, text in database.read("SELECT step, entry FROM entries ORDER BY position"):
+            action, name, photos, classes = json.loads(text)
+            self._entries.append((step, Entry(action, name, tuple(photos), tuple(classes))))
+        self.undone: list[str] = [step for (step,) in database.read("SELECT step FROM undone ORDER BY position")]
+        """In the order in which they were undone."""
+
+    def append(self, step: str, entries: Sequence[Entry]) -> None:
+        rows = [(step, json.dumps(entry)) for entry in entries]
+        self._database.write("INSERT INTO entries (step, entry) VALUES (?, ?)", rows)
+        self._entries += [(step, entry) for entry in entries]
+
+    def mark(self, step: str, undone: bool) -> None:
+        statement = "REPLACE INTO undone (step) VALUES (?)" if undone else "DELETE FROM undone WHERE step = ?"
+        self._database.write(statement, [(step,)])
+        self.undone = [each for each in self.undone if each != step] + [step] * undone
+
+    def entries(self, without: Collection[str]) -> list[Entry]:
+        left_out = set(without)
+        return [entry for step, entry in self._entries if step not in left_out]
+
+    def steps(self) -> dict[str, list[Entry]]:
+        """The earliest first."""
+        steps: dict[str, list[Entry]] = {}
+        for step, entry in self._entries:
+            steps.setdefault(step, []).append(entry)
+        return steps
+
+
+THUMBNAIL_SIDE = 320  # a tile's pixels on a sharp screen
+_MINIATURE_SIDE = 24  # all that `without_duplicates` looks at
+
+
+class Photo(NamedTuple):
+    name: str
+    """As the user knows it. It is never part of a path."""
+    path: Path
+    thumbnail: Path
+    miniature: np.ndarray
+
+
+class Photos(Mapping[str, Photo]):
+    def __init__(self, folder: Path, database: Database) -> None:
+        self._folder, self._database = folder, database
+        self._photos = {row[0]: self._photo(*row) for row in database.read("SELECT * FROM photos")}
+
+    def __getitem__(self, photo: str) -> Photo:
+        return self._photos[photo]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._photos))
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def add(self, name: str, content: bytes, check: Callable[[Path], None]) -> str:
+        """The photo's id. What does not decode, or fails `check`, is not kept."""
+        photo = hashlib.sha256(content).hexdigest()[:20]
+        if (known := self._photos.get(photo)) and known.path.is_file() and known.thumbnail.is_file():
+            return photo
+        # Decoders go by the content, but camera RAW is refused by its suffix, and a table's reader needs one.
+        file = photo + (os.path.splitext(name)[1].lower() if has_image_suffix(name) else ".jpg")
+        with replacing_file(self._folder / "photos" / file) as draft:
+            draft.write_bytes(content)
+            try:
+                image = open_image(draft, LEAST_SIDE)
+            except MVCNError as error:
+                raise MVCNError(str(error).removeprefix(f"Cannot read {draft}: ").rstrip(".")) from error
+            check(draft)
+        miniature = image.resize((_MINIATURE_SIDE,) * 2, Image.Resampling.BILINEAR, reducing_gap=8)
+        row = photo, name, file, miniature.tobytes()
+        stored = self._photo(*row)
+        with replacing_file(stored.thumbnail) as draft:
+            draft.write_bytes(as_jpeg(image, THUMBNAIL_SIDE))
+        self._database.write("REPLACE INTO photos VALUES (?, ?, ?, ?)", [row])
+        self._photos[photo] = stored
+        return photo
+
+    def _photo(self, photo: str, name: str, file: str, miniature: bytes) -> Photo:
+        pixels = np.frombuffer(miniature, np.uint8).reshape(_MINIATURE_SIDE, _MINIATURE_SIDE, 3)
+        return Photo(name, self._folder / "photos" / file, self._folder / "thumbnails" / f"{photo}.jpg", pixels)
+
+
+def as_jpeg(image: Image.Image, side: int) -> bytes:
+    """It shrinks `image` to fit a square."""
+    image.thumbnail((side, side))
+    image.save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
+_DATABASE, _LOCK = "work.sqlite", "work.lock"
+
+
+class Workspace:
+    """One process at a time has it. Whatever a call has stored is on the disk when it returns."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self._is_new = not self.folder.exists()
+        if not self._is_new and not self._is_ours():
+            raise MVCNError(f"{folder} holds something else: give --workspace a new or empty folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self.folder / _LOCK, timeout=0, thread_local=False))
+                self.database = Database(self.folder / _DATABASE)
+                held.callback(self.database.close)
+                self.journal, self.photos = Journal(self.database), Photos(self.folder, self.database)
+            except Timeout as error:
+                raise MVCNError(
+                    f"another `mvcn ui` is working in {folder}: use its page, stop it, or give another --workspace"
+                ) from error
+            except sqlite3.Error as error:
+                raise MVCNError(f"cannot use {folder / _DATABASE} ({error}): restore it from a copy") from error
+            self._held = held.pop_all()
+
+    def close(self) -> None:
+        """One that has held nothing, as after a mistyped model, leaves nothing."""
+        is_unused = not self.photos and not self.journal.steps()
+        self._held.close()
+        if is_unused and self._is_new:
+            for name in (_DATABASE, _LOCK):
+                (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def _is_ours(self) -> bool:
+        if not self.folder.is_dir():
+            return False
+        names = {path.name for path in self.folder.iterdir() if not path.name.startswith(".")}
+        return _DATABASE in names or names <= {_LOCK}

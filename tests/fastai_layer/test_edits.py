@@ -1,0 +1,217 @@
+"""Removing, keeping, renaming, merging and extending classes."""
+
+import shutil
+
+import pytest
+import torch
+
+pytest.importorskip("fastai")
+pytest.importorskip("transformers")
+
+from colours import COLOURS, photo, write_photos
+from tiny_models import KINDS, OLD, timm_model
+
+from mvcn_fast import (
+    MVCNCallback,
+    MVCNError,
+    add_classes,
+    evaluate,
+    keep_classes,
+    load_classifier,
+    merge_classes,
+    novel_learner,
+    remove_classes,
+    rename_classes,
+    save_classifier,
+)
+from mvcn_fast._fastai.view import carried, classifier_of
+
+PHOTOS = [photo(name, 99) for name in COLOURS]
+
+
+@torch.no_grad()
+def logits(learn):
+    images = learn.dls.test_dl(PHOTOS, num_workers=0).one_batch()[0]
+    return learn.model.eval()(images).as_subclass(torch.Tensor).cpu()
+
+
+def head(learn):
+    return classifier_of(learn).with_head_found().head
+
+
+@pytest.fixture(scope="module")
+def digits(digit_model, digit_folders):
+    return add_classes(digit_model, digit_folders / "novel/train", views=1, device="cpu")
+
+
+@pytest.mark.parametrize("second", [False, True], ids=["alone", "with a second backbone"])
+@pytest.mark.parametrize("kind", ["timm", "transformers folder", "vision_learner on timm", "layers"])
+def test_removing_what_was_added_gives_back_the_original_head(kind, second, colours, tmp_path):
+    torch.manual_seed(0)
+    base, options = KINDS[kind](colours / "old", tmp_path)
+    more = {"second_backbone": timm_model(0), "base_data": colours / "old", "revise_old": True} if second else {}
+    grown = add_classes(base, colours / "new", device="cpu", **options, **more)
+    before = logits(grown)
+    folder = save_classifier(remove_classes(grown, ["007", "white"]), tmp_path / "model")
+    original, back = load_classifier(base, device="cpu", **options), load_classifier(folder, device="cpu")
+    assert all(map(torch.equal, head(back), head(original))) and list(back.dls.vocab) == OLD
+    assert not list(folder.rglob("statistics.tensors")) and torch.equal(logits(grown), before)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "torchvision"])
+def test_every_edit_works_on_every_kind_and_survives_saving(kind, colours, tmp_path, mvcn):
+    base, options = KINDS[kind](colours / "old", tmp_path)
+    data = write_photos(tmp_path / "data", ["007", "white", "pink", "café, au lait"])
+    grown = add_classes(base, data, device="cpu", views=1, **options)
+    model = save_classifier(grown, tmp_path / "model")
+    for command in (
+        ["rename", model, "pink", "rose"],
+        ["merge", model, "007", "white", "--into", "pale"],
+        ["remove", model, "café, au lait"],
+    ):
+        mvcn(*command, "-o", model, "--overwrite")
+    edited, old = load_classifier(model, device="cpu"), list(grown.dls.vocab)[:-4]
+    assert list(edited.dls.vocab) == [*old, "pale", "rose"]
+    untouched = [*range(len(old)), -2]
+    torch.testing.assert_close(
+        logits(edited)[:, [*range(len(old)), -1]], logits(grown)[:, untouched], atol=1e-3, rtol=1e-4
+    )
+    listed = mvcn("info", model, "--json")["classes"][-2:]
+    assert listed == [{"label": "pale", "added": True, "photos": 8}, {"label": "rose", "added": True, "photos": 4}]
+
+
+def test_nothing_of_a_removed_class_stays(digits):
+    statistics, left = carried(digits).statistics, carried(remove_classes(digits, "8")).statistics
+    assert left["classes"].tolist() == [7, 8] and torch.equal(left["means"], statistics["means"][[0, 2]])
+    assert torch.equal(left["photos/features"], statistics["photos/features"][statistics["photos/rows"] != 8])
+
+
+def test_keeping(digits, digit_model, tmp_path, mvcn):
+    kept = keep_classes(digits, ["9", "2"])
+    assert list(kept.dls.vocab) == ["2", "9"] and carried(kept).classes.added == [1]
+    assert all(torch.equal(part, whole[[2, 9]]) for part, whole in zip(head(kept), head(digits), strict=True))
+    mvcn("keep", save_classifier(digits, tmp_path / "model"), "--added", "-o", tmp_path / "added.pkl")
+    assert list(load_classifier(tmp_path / "added.pkl", trust_pickle=True).dls.vocab) == ["7", "8", "9"]
+    assert "no added classes" in mvcn("keep", digit_model, "--added", "-o", tmp_path / "none", fails=True)
+
+
+def test_a_renamed_class_keeps_its_statistics_and_history(digits, digit_folders, tmp_path, mvcn):
+    swapped = rename_classes(digits, {"7": "8", "8": "7", "9": "nine"})
+    assert list(swapped.dls.vocab)[7:] == ["8", "7", "nine"] and list(digits.dls.vocab)[7:] == ["7", "8", "9"]
+    model = save_classifier(swapped, tmp_path / "model")
+    shutil.copytree(digit_folders / "novel/valid/9", tmp_path / "more/nine")
+    report = mvcn("add", model, tmp_path / "more", "-o", model, "--overwrite", "--extend", "--json")
+    total = 5 + len(list((tmp_path / "more/nine").iterdir())) - sum(len(group) - 1 for group in report["duplicates"])
+    assert report["images"] == {"nine": total}
+    lines = [line.split() for line in mvcn("info", model).splitlines()]
+    assert ["nine", "yes", str(total)] in lines and ["7", "yes", "5"] in lines and ["0"] in lines
+    assert [line[1] for line in lines if len(line) > 3 and line[0].isdecimal()][1:3] == ["add", "rename"]
+
+
+def test_wordnet_ids_follow_their_classes(colours):
+    kept = keep_classes("test_resnet", ["tench", "n01443537", "crane (n02012849)"], pretrained=False)
+    classes = carried(
+        rename_classes(merge_classes(kept, ["goldfish", "tench"], into="fish"), {"crane": "bird"})
+    ).classes
+    assert classes.names == ["fish", "bird"]
+    assert classes.row_of(["n01440764", "n01443537", "n02012849"]) == {"n01440764": 0, "n01443537": 0, "n02012849": 1}
+
+
+def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_folders, tmp_path):
+    merged = merge_classes(digits, ["5", "3"], into="3")
+    assert list(merged.dls.vocab) == [*"012346789"]
+    data = shutil.copytree(digit_folders / "base/valid", tmp_path / "data")
+    (data / "5").rename(data / "3/fives")
+    assert evaluate(merged, data).base > evaluate(digits, digit_folders / "base/valid").base - 5
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda model: remove_classes(model, ["gren"]), "no class 'gren': did you mean 'green'"),
+        (lambda model: remove_classes(model, OLD), "no class$"),
+        (lambda model: keep_classes(model, []), "at least one"),
+        (lambda model: rename_classes(model, {"red": "Blue"}), "merge them"),
+        (lambda model: rename_classes(model, {"red": "x", "blue": "x"}), "merge them"),
+        (lambda model: rename_classes(model, {"red": " "}), "blank"),
+        (lambda model: merge_classes(model, ["red"], into="rose"), "two classes or more"),
+    ],
+)
+def test_a_mistake_is_named(edit, message):
+    with pytest.raises(MVCNError, match=message):
+        edit(load_classifier(timm_model(), vocab=OLD))
+
+
+def test_a_name_that_looks_like_another_gets_a_warning(colours, tmp_path):
+    shutil.copytree(colours / "later/pink", tmp_path / "Granny-Smith")
+    with pytest.warns(UserWarning, match="'Granny-Smith' beside 'Granny Smith'"):
+        add_classes(timm_model(), tmp_path, vocab=["Granny Smith", "lime", "plum"])
+
+
+def test_a_folder_in_another_case_works_in_test_dl(colours, tmp_path):
+    shutil.copytree(colours / "old/red", tmp_path / "Red")
+    learn = add_classes(timm_model(), tmp_path, vocab=OLD, extend=True)
+    assert learn.dls.test_dl(sorted(tmp_path.glob("*/*")), with_labels=True).one_batch()[1].tolist() == [2] * 4
+
+
+@pytest.fixture
+def halves(digit_folders, tmp_path):
+    """Folders with five photos of each new digit, five more, and all ten."""
+    for digit in "789":
+        for index, file in enumerate(sorted((digit_folders / "novel/valid" / digit).iterdir())[:10]):
+            for name in ("all", "second" if index >= 5 else "first"):
+                (tmp_path / name / digit).mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, tmp_path / name / digit)
+    return tmp_path
+
+
+def test_five_photos_and_five_more_are_as_good_as_ten(digit_model, digit_folders, halves):
+    first = save_classifier(add_classes(digit_model, halves / "first", views=1), halves / "model")
+    later, at_once = (
+        add_classes(first, halves / "second", extend=True, views=1),
+        add_classes(digit_model, halves / "all", views=1),
+    )
+    both = [digit_folders / "novel", digit_folders / "base"]
+    assert later.report.images == at_once.report.images == dict.fromkeys("789", 10)
+    assert evaluate(later, both).mean == pytest.approx(evaluate(at_once, both).mean, abs=1.5)
+
+
+def test_a_photo_that_it_has_learnt_from_counts_once(digit_model, halves):
+    first = add_classes(digit_model, halves / "first", views=1)
+    again = add_classes(first, halves / "first", extend=True, views=1)
+    assert all(map(torch.equal, head(again), head(first))) and "0 of its photos are new" in str(again.report)
+    assert add_classes(first, halves / "all", extend=True).report.images == dict.fromkeys("789", 10)
+
+
+def test_a_class_of_format_1_is_extended_from_its_mean(tmp_path, request):
+    stored = request.config.rootpath / "tests/stored/format_1/two_rounds"
+    learn = add_classes(stored, write_photos(tmp_path, ["white"]), extend=True, device="cpu")
+    assert learn.report.images == {"white": 8} and carried(learn).statistics["classes"].tolist() == [3, 4, 5]
+
+
+def test_replacing_says_what_it_drops(digits, halves):
+    with pytest.warns(UserWarning, match="drops all that 7 learnt from 5 earlier photos"):
+        assert "Replacing drops" in str(add_classes(digits, halves / "first", replace=True).report)
+    with pytest.raises(MVCNError, match="--extend"):
+        add_classes(digits, halves / "first")
+    with pytest.raises(MVCNError, match="either extended or replaced"):
+        add_classes(digits, halves / "first", extend=True, replace=True)
+
+
+@pytest.mark.parametrize("names", [["3"], ["3", "8", "new"]], ids=["a correction alone", "every kind of class"])
+def test_one_folder_may_mix_known_and_new_classes(digits, digit_folders, tmp_path, names):
+    sources = {"3": "base/train/3", "8": "novel/valid/8", "new": "base/train/0"}
+    for name in names:
+        (tmp_path / name).mkdir()
+        for file in sorted((digit_folders / sources[name]).iterdir())[:4]:
+            shutil.copy(file, tmp_path / name)
+    (tmp_path / "3/nine.png").symlink_to(min((digit_folders / "novel/valid/9").iterdir()))  # which it gets wrong
+    options = {"extend": True, "views": 1, "device": "cpu"}
+    solved, looped = add_classes(digits, tmp_path, **options), novel_learner(digits, tmp_path, **options)
+    looped.fit_one_cycle(2, cbs=MVCNCallback())
+    for learn in (solved, looped):
+        changed = (head(learn).weight[:10] != head(digits).weight).any(1).nonzero().flatten().tolist()
+        assert changed == [int(name) for name in names if name != "new"] and "Corrected 3" in str(learn.report)
+        assert carried(learn).history[-1].photos == {name: 4 + (name == "3") for name in names if name != "new"}
+        assert 3 not in carried(learn).classes.added
+    assert torch.equal(head(solved).weight[3], head(looped).weight[3])

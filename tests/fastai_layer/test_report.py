@@ -1,0 +1,107 @@
+"""What the report says of duplicates, of few old photos, and of what to do next."""
+
+import shutil
+
+import pytest
+import torch
+
+pytest.importorskip("fastai")
+
+from fastai.vision import all as vision
+from PIL import Image
+from tiny_models import TO_TENSOR, layers, timm_model
+
+from mvcn_fast import MVCNCallback, add_classes
+from mvcn_fast._data.duplicates import without_duplicates
+from mvcn_fast._data.listing import read_split
+from mvcn_fast._data.samples import Sample
+from mvcn_fast._model.preprocessing import probe_image
+
+
+@pytest.fixture
+def data(digit_folders, tmp_path):
+    return shutil.copytree(digit_folders / "novel/train", tmp_path / "data")
+
+
+def test_copies_change_nothing_and_are_named(digit_model, digit_folders, data, tmp_path):
+    shutil.copy(data / "7/0.png", data / "7/copy.png")
+    Image.open(data / "7/0.png").save(data / "7/other.bmp")
+    clean, copied = (add_classes(digit_model, folder) for folder in (digit_folders / "novel/train", data))
+    assert torch.equal(clean.model.fc.weight, copied.model.fc.weight)
+    assert copied.report.images == clean.report.images and copied.report.accuracy_range == clean.report.accuracy_range
+    assert "count once: 7/0.png = 7/copy.png = 7/other.bmp" in str(copied.report)
+    copied.export(tmp_path / "model.pkl")
+    assert b"copy.png" not in (tmp_path / "model.pkl").read_bytes()
+
+
+def test_two_copies_of_one_photo_give_no_estimate(digit_model, data):
+    for file in sorted((data / "7").iterdir())[1:]:
+        shutil.copy(data / "7/0.png", file)
+    assert add_classes(digit_model, data).report.estimated_accuracy["7"] is None
+
+
+def test_copies_count_once_on_a_head_that_the_user_grew(data):
+    shutil.copy(data / "8/5.png", data / "8/copy.png")
+    shutil.rmtree(data / "7")
+    classes = vision.CategoryBlock(["7", "8", "9"])
+    block = vision.DataBlock(
+        (vision.ImageBlock, classes),
+        get_y=vision.parent_label,
+        splitter=lambda files: [range(len(files))] * 2,
+        item_tfms=vision.Resize(32),
+    )
+    learn = vision.Learner(block.dataloaders(sorted(data.glob("*/*")), bs=11, num_workers=0), timm_model())
+    learn.fit(1, cbs=MVCNCallback(n_base=1))
+    assert learn.report.images == {"8": 5, "9": 5} and learn.report.duplicates == [["8/5.png", "8/copy.png"]]
+
+
+def test_one_photo_under_two_labels_is_named(digit_model, digit_folders, data, tmp_path):
+    Image.open(data / "7/0.png").save(data / "9/stray.bmp")
+    old = shutil.copytree(digit_folders / "base/valid", tmp_path / "old")
+    shutil.copy(data / "8/5.png", old / "3/eight.png")
+    report = add_classes(digit_model, data, base_data=old).report
+    assert report.conflicts == [["7/0.png", "9/stray.bmp"], ["8/5.png", "3/eight.png"]]
+    assert "under two labels: 7/0.png = 9/stray.bmp" in str(report)
+
+
+def test_a_photo_that_was_shrunk_and_saved_again_is_a_copy_and_a_small_defect_is_not(tmp_path):
+    image, marked = probe_image(), probe_image()
+    image.resize((320, 240)).save(tmp_path / "small.jpg", quality=75)
+    marked.paste("black", (100, 100, 112, 112))
+    assert without_duplicates([Sample(each, "a") for each in (image, tmp_path / "small.jpg", marked)])[0] == [0, 2]
+
+
+def test_real_photos_are_not_taken_for_copies(shared_data):
+    samples = read_split(shared_data / "images/waste").train  # all on one white board
+    assert len(without_duplicates(samples)[0]) == len(samples)
+
+
+def test_few_old_photos_do_not_vouch_for_a_limit(digit_model, digit_folders, data, tmp_path, mvcn):
+    for file in sorted(digit_folders.glob("base/valid/*/*"))[::9]:
+        (tmp_path / "old" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, tmp_path / "old" / file.parent.name)
+    printed = mvcn(
+        "add", digit_model, data, "-o", tmp_path / "model", "--base-data", tmp_path / "old", "--max-forgetting", 1
+    )
+    assert "too few to vouch" in printed
+
+
+def test_a_weak_result_ends_with_one_step_to_take(digit_model, digit_folders, data):
+    def last_line(**options):
+        return str(
+            add_classes(digit_model, data, balance=None if "recipe" in options else 3, **options).report
+        ).splitlines()[-1]
+
+    torch.manual_seed(0)
+    second, old = {"second_backbone": timm_model(0)}, {"base_data": digit_folders / "base/valid"}
+    assert "--recipe auto" in last_line(recipe="plain")
+    assert "--second-backbone facebook/dinov2-small" in last_line()
+    assert "--base-data" in last_line(**second)
+    assert "--unlabelled" in last_line(**second, **old)
+    assert "--revise-old" in last_line(**second, **old, unlabelled=digit_folders / "novel/valid")
+
+
+def test_a_good_result_needs_no_step(colours):
+    torch.manual_seed(0)
+    report = add_classes(layers()[:-1], colours / "old", vocab=[], transform=TO_TENSOR).report
+    assert report.next_step is None and "Next step" not in str(report) and "old classes" not in str(report)
