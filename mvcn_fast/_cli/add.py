@@ -37,6 +37,8 @@ def add(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
@@ -68,7 +70,7 @@ def add(
             replace=replace,
             device=device,
             seed=seed,
-            **options.model_hints(arch, labels, size, trust_pickle),
+            **options.model_hints(arch, labels, size, trust_pickle, mean, std),
             **reading,
         )
         if is_export(output):

@@ -19,12 +19,14 @@ def remove(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Remove CLASSES, and what the model remembers of their photos. The others keep their scores."""
-    hints = options.model_hints(arch, labels, size, trust_pickle)
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     _edit("remove", [classes], model, hints, output, overwrite, json)
 
 
@@ -36,12 +38,14 @@ def keep(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Keep only CLASSES, or with --added the added ones."""
-    hints = options.model_hints(arch, labels, size, trust_pickle)
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     _edit("keep", [classes or [], added], model, hints, output, overwrite, json)
 
 
@@ -53,12 +57,14 @@ def rename(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Give the class OLD the name NEW."""
-    hints = options.model_hints(arch, labels, size, trust_pickle)
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     _edit("rename", [{old: new}], model, hints, output, overwrite, json)
 
 
@@ -70,12 +76,14 @@ def merge(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Make one class of CLASSES."""
-    hints = options.model_hints(arch, labels, size, trust_pickle)
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     _edit("merge", [classes, into], model, hints, output, overwrite, json)
 
 

@@ -33,6 +33,8 @@ def evaluate(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
@@ -53,7 +55,7 @@ def evaluate(
     from mvcn_fast._model.adapters.state_dicts import is_weights
 
     # Of two models, --arch and its like describe the one that is a file of weights.
-    hints, plain = options.model_hints(arch, labels, size, trust_pickle), {"trust_pickle": trust_pickle}
+    hints, plain = options.model_hints(arch, labels, size, trust_pickle, mean, std), {"trust_pickle": trust_pickle}
     describes_earlier = before is not None and is_weights(before)
     classifier = open_model(model, device, **(plain if describes_earlier and not is_weights(model) else hints))
     earlier = None if before is None else open_model(before, device, **(hints if describes_earlier else plain))

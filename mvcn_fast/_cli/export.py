@@ -19,6 +19,8 @@ def export(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -27,7 +29,7 @@ def export(
     from mvcn_fast import export_onnx, load_classifier
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    learn = load_classifier(model, device="cpu", **options.model_hints(arch, labels, size, trust_pickle))
+    learn = load_classifier(model, device="cpu", **options.model_hints(arch, labels, size, trust_pickle, mean, std))
     difference = export_onnx(learn, output, overwrite, familiarity=familiarity, unknown_rate=unknown_rate)
     if json:
         print_json({"output": str(output), "largest_logit_difference": difference})

@@ -16,6 +16,8 @@ def info(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     json: options.Json = False,
 ) -> None:
@@ -23,7 +25,7 @@ def info(
     if model is None:
         _installation(json)
     else:
-        _model(model, options.model_hints(arch, labels, size, trust_pickle), json)
+        _model(model, options.model_hints(arch, labels, size, trust_pickle, mean, std), json)
 
 
 def _model(model: str, hints: dict[str, Any], json: bool) -> None:

@@ -6,10 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from mvcn_fast._errors import MVCNError
+
 Model = Annotated[str, Argument(help="A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl.")]
 Arch = Annotated[str | None, Option(help="The timm or torchvision architecture of a .pth or .safetensors file.")]
 Labels = Annotated[str | None, Option(help="Its classes in order: a file with one on each line, JSON, or a,b,c.")]
 Size = Annotated[int | None, Option(min=1, help="The side of its input in pixels. By default the architecture's.")]
+Mean = Annotated[str | None, Option(help="What its training subtracted from each channel, such as 0.5,0.5,0.5.")]
+Std = Annotated[str | None, Option(help="What its training then divided each channel by.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to save to, or NAME.pkl for a fastai export.")]
 UnknownRate = Annotated[float, Option(help="The share of known photos that may be flagged as unknown.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -31,13 +35,23 @@ Encoding = Annotated[str | None, Option(help="Of a CSV file that is not UTF-8, s
 ClassDepth = Annotated[int | None, Option(min=1, help="Which level of nested folders names the classes, from 1.")]
 
 
-def model_hints(arch: str | None, labels: str | None, size: int | None, trust_pickle: bool) -> dict[str, Any]:
+def model_hints(
+    arch: str | None, labels: str | None, size: int | None, trust_pickle: bool, mean: str | None, std: str | None
+) -> dict[str, Any]:
     """The keywords of `load_classifier` that say what a model is."""
     vocab: Path | list[str] | None = None
     if labels is not None:
         is_list = "," in labels and not os.path.isfile(os.path.expanduser(labels))
         vocab = [name.strip() for name in labels.split(",")] if is_list else Path(labels)
-    return {"arch": arch, "vocab": vocab, "size": size, "trust_pickle": trust_pickle}
+    levels = {"mean": _numbers(mean, "--mean"), "std": _numbers(std, "--std")}
+    return {"arch": arch, "vocab": vocab, "size": size, "trust_pickle": trust_pickle, **levels}
+
+
+def _numbers(text: str | None, option: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise MVCNError(f"{option} takes a number for each channel, such as 0.5,0.5,0.5, not {text!r}") from None
 
 
 def reading_options(

@@ -29,6 +29,8 @@ def predict(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
@@ -41,7 +43,7 @@ def predict(
     if csv is not None:
         _check_csv(csv, overwrite)
     files = readable_images(images, skip_unreadable, headers_only=True)
-    names, answers_for = _open(model, device, options.model_hints(arch, labels, size, trust_pickle))
+    names, answers_for = _open(model, device, options.model_hints(arch, labels, size, trust_pickle, mean, std))
     sorter = None if sort_into is None else Sorter(sort_into, names)
     unreadable: Unreadable = {}
     printed = 0
@@ -79,8 +81,8 @@ def _open(
     from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
 
     if is_onnx(model):
-        if any(hints[name] is not None for name in ("arch", "vocab", "size")):
-            raise MVCNError("an ONNX file describes itself: leave out --arch, --labels and --size")
+        if any(hints[name] is not None for name in ("arch", "vocab", "size", "mean", "std")):
+            raise MVCNError("an ONNX file describes itself: leave out --arch, --labels, --size, --mean and --std")
         exported = OnnxModel(Path(model).expanduser(), device)
         return exported.names, exported.predict
     with importing():

@@ -26,6 +26,8 @@ def ui(
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     trust_pickle: options.TrustPickle = False,
     device: options.Device = None,
 ) -> None:
@@ -40,7 +42,9 @@ def ui(
         from mvcn_fast._ui.server import server_for
         from mvcn_fast._ui.source import Source
 
-        with server_for(work, Source(model, arch, labels, size, trust_pickle, device), second_backbone) as server:
+        with server_for(
+            work, Source(model, arch, labels, size, trust_pickle, device, mean, std), second_backbone
+        ) as server:
             address = f"http://{HOST}:{listening.getsockname()[1]}/"
             print(f"The page is at {address}")
             print(f"Your work is kept in {one_line(work.folder)}. Press Ctrl+C to stop.", flush=True)

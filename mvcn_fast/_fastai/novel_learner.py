@@ -48,6 +48,8 @@ def novel_learner(
     transform: Transform | None = None,
     arch: str | None = None,
     size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
     pretrained: bool = True,
     trust_pickle: bool = False,
     fn_col: int | str | None = None,
@@ -106,7 +108,7 @@ def novel_learner(
         raise MVCNError("the data has no training images")
     if augment is not None and not callable(augment):
         raise MVCNError("`augment` must be one function from a PIL image to another, not a list of batch transforms")
-    hints = {"vocab": vocab, "transform": transform, "arch": arch, "size": size}
+    hints = {"vocab": vocab, "transform": transform, "arch": arch, "size": size, "mean": mean, "std": std}
     old = _for_one_size(open_model(base, pretrained=pretrained, trust_pickle=trust_pickle, **hints), split)
     if second_backbone is not None:
         other = open_model(second_backbone, named=False, pretrained=pretrained, trust_pickle=trust_pickle)

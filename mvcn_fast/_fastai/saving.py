@@ -47,6 +47,8 @@ def load_classifier(
     trust_pickle: bool = False,
     arch: str | None = None,
     size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
     vocab: Sequence[str] | Path | None = None,
     transform: Transform | None = None,
 ) -> Learner:
@@ -54,7 +56,15 @@ def load_classifier(
 
     A `.pkl` file from `learn.export` loads only with `trust_pickle`, since loading one can run any code.
     """
-    hints = {"trust_pickle": trust_pickle, "arch": arch, "size": size, "vocab": vocab, "transform": transform}
+    hints = {
+        "trust_pickle": trust_pickle,
+        "arch": arch,
+        "size": size,
+        "mean": mean,
+        "std": std,
+        "vocab": vocab,
+        "transform": transform,
+    }
     classifier = require_classes(open_model(folder, **hints), check=vocab is not None)
     return predicting_learner(classifier, device)
 

@@ -42,6 +42,7 @@ def commands_for(outcome: Outcome, source: Source, workspace: Workspace, output:
         }
         steps.append(("add", [str(inputs / "photos.csv")], options))
     hints = {"arch": source.arch or "", "labels": source.labels or "", "size": str(source.size or "")}
+    hints |= {"mean": source.mean or "", "std": source.std or ""}
     return [
         _command(
             action,

@@ -26,6 +26,8 @@ class Source:
     size: int | None = None
     trust_pickle: bool = False
     device: str | None = None
+    mean: str | None = None
+    std: str | None = None
 
     @property
     def path(self) -> Path | None:
@@ -38,7 +40,7 @@ class Source:
     def open(self, named: bool = True) -> Classifier:
         """A backbone without classes too. Only a Learner's export needs fastai, which takes seconds to import."""
         place = best_device() if self.device is None else usable_device(self.device)
-        hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle)
+        hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle, self.mean, self.std)
         if is_export(self.model):
             from mvcn_fast._fastai.learner_adapter import open_model
 

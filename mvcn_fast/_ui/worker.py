@@ -113,7 +113,7 @@ class Worker:
             return lesson.base
         if self._joined is None or self._joined[:2] != (lesson.base, name):
             if name not in self._second_backbones:
-                source = replace(self._source, model=name, arch=None, labels=None, size=None)
+                source = replace(self._source, model=name, arch=None, labels=None, size=None, mean=None, std=None)
                 self._second_backbones[name] = _in_the_background(lambda: source.open(named=False))
             self.progress = Progress("Loading the second backbone")
             if not wait([self._second_backbones[name]], 0.1).done:

@@ -28,6 +28,8 @@ class Hints:
     trust_pickle: bool = False
     arch: str | None = None
     size: int | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
