@@ -1,12 +1,12 @@
-"""The page's requests. Each reads its arguments, calls one operation and returns JSON or a file."""
+"""The page's requests. FastAPI checks the arguments, and each calls one operation and returns JSON or a file."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Literal
 
-from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi.responses import FileResponse, Response
+from pydantic import BaseModel, Field
 
-from mvcn_fast._data.answers import UNKNOWN_RATE, check_unknown_rate
+from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._data.images import open_image
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import views, wording
@@ -14,137 +14,185 @@ from mvcn_fast._ui.session import Session, new_step
 from mvcn_fast._ui.taking_away import TakingAway
 from mvcn_fast._ui.uploads import Uploads
 from mvcn_fast._ui.views import Json
+from mvcn_fast._ui.web import AsciiJSON
 from mvcn_fast._ui.worker import Progress
-from mvcn_fast._ui.workspace import ACTIONS, Entry, Photo, as_jpeg
+from mvcn_fast._ui.workspace import Entry, Photo, as_jpeg
 
-T = TypeVar("T")
-
-_ROLES = ("teach", "test", "unsorted")
 _PREVIEW_SIDE = 1280
 _FOR_GOOD = {"Cache-Control": "private, max-age=31536000, immutable"}  # a photo's address is its hash
 
+Role = Literal["teach", "test", "unsorted"]
 
-class Api:
-    """Every method takes the request's query, path parameters and JSON in one dictionary."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._uploads, self._taking = session, Uploads(session), TakingAway(session)
+class Change(BaseModel):
+    action: Literal[Role, "discard", "rename", "merge", "remove", "name"]
+    name: str = ""
+    photos: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
 
-    def status(self, _: Json) -> Json:
-        worker = self._session.worker
-        progress = worker.progress or (Progress("Exporting to ONNX") if self._taking.is_exporting else None)
+
+class Switch(BaseModel):
+    """On or off: the page never names a model to load."""
+
+    action: Literal["second_backbone"]
+    on: bool
+
+
+class Step(BaseModel):
+    entries: list[Annotated[Change | Switch, Field(discriminator="action")]] = Field(min_length=1)
+
+
+class Mark(BaseModel):
+    undone: bool
+
+
+class DroppedFile(BaseModel):
+    path: str
+    size: int
+
+
+class Drop(BaseModel):
+    role: Role
+    label: str = ""
+    files: list[DroppedFile]
+
+
+class Save(BaseModel):
+    folder: str
+    overwrite: bool = False
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+def teaching_routes(session: Session) -> APIRouter:
+    """Steps, drops and their photos."""
+    api, uploads = APIRouter(), Uploads(session)
+
+    def entry(given: Change | Switch) -> Entry:
+        if isinstance(given, Switch):
+            return Entry(given.action, session.second_backbone if given.on else "")
+        return Entry(given.action, given.name, () if given.action == "name" else given.photos, given.classes)
+
+    def stored(photo: str) -> Photo:
+        if photo not in session.workspace.photos:
+            raise HTTPException(404, "there is no such photo")
+        return session.workspace.photos[photo]
+
+    @api.post("/steps")
+    def step(given: Step) -> Response:
+        entries = [entry(each) for each in given.entries]
+        return AsciiJSON({"id": session.take(entries), "title": wording.title(entries)})
+
+    @api.post("/steps/{step}")
+    def mark(step: str, given: Mark) -> Response:
+        session.mark(step, given.undone)
+        return AsciiJSON({})
+
+    @api.post("/drops")
+    def drop(given: Drop) -> Response:
+        found = uploads.destinations(given.role, given.label, [(each.path, each.size) for each in given.files])
+        if session.worker.is_stopped:
+            session.worker.resume()
+        return AsciiJSON({"step": new_step(), "files": [each._asdict() for each in found]})
+
+    @api.put("/drops/{step}")
+    def upload(
+        step: str, role: Role, name: str, content: Annotated[bytes, Depends(_body)], label: str = ""
+    ) -> Response:
+        return AsciiJSON({"added": uploads.add(step, role, label, name, content)})
+
+    @api.get("/thumbnails/{photo}")
+    def thumbnail(photo: str) -> Response:
+        return Response(stored(photo).thumbnail.read_bytes(), media_type="image/jpeg", headers=_FOR_GOOD)
+
+    @api.get("/previews/{photo}")
+    def preview(photo: str) -> Response:
+        """Encoded anew, so that no uploaded byte is ever served."""
+        image = open_image(stored(photo).path, _PREVIEW_SIDE)
+        return Response(as_jpeg(image, _PREVIEW_SIDE), media_type="image/jpeg", headers=_FOR_GOOD)
+
+    return api
+
+
+def state_routes(session: Session, taking: TakingAway) -> APIRouter:
+    """What the page shows, and stopping or resuming the work behind it."""
+    api, worker = APIRouter(), session.worker
+
+    def current_status() -> Json:
+        progress = worker.progress or (Progress("Exporting to ONNX") if taking.is_exporting else None)
         return {
-            "version": self._session.version,
+            "version": session.version,
             "progress": progress and progress._asdict(),
             "problem": worker.problem,
             "stopped": worker.is_stopped,
             "unread": worker.unread,
         }
 
-    def view(self, given: Json) -> Json:
-        session, status = self._session, self.status(given)  # first, so that a change meanwhile is fetched too
-        name = _choice(given, "name", ("teach", "see", "sort", "take"))
-        if name == "sort":
-            shown = views.sort(session, _rate(given.get("unknown_rate", UNKNOWN_RATE)))
-        else:
-            shown = self._take() if name == "take" else views.see(session) if name == "see" else views.teach(session)
-        return {"status": status, "overview": views.overview(session), "view": shown}
-
-    def step(self, given: Json) -> Json:
-        entries = [self._entry(each) for each in _list(given, "entries", dict)]
-        if not entries:
-            raise MVCNError("there is nothing to do")
-        return {"id": self._session.take(entries), "title": wording.title(entries)}
-
-    def mark(self, given: Json) -> Json:
-        self._session.mark(given["step"], _field(given, "undone", bool))
-        return {}
-
-    def drop(self, given: Json) -> Json:
-        files = [(_field(each, "path", str), _field(each, "size", int)) for each in _list(given, "files", dict)]
-        found = self._uploads.destinations(_choice(given, "role", _ROLES), _field(given, "label", str, ""), files)
-        if self._session.worker.is_stopped:
-            self._session.worker.resume()
-        return {"step": new_step(), "files": [each._asdict() for each in found]}
-
-    def upload(self, given: Json) -> Json:
-        place = _choice(given, "role", _ROLES), _field(given, "label", str, "")
-        return {"added": self._uploads.add(given["step"], *place, _field(given, "name", str), given["content"])}
-
-    def thumbnail(self, given: Json) -> Response:
-        return Response(self._photo(given).thumbnail.read_bytes(), media_type="image/jpeg", headers=_FOR_GOOD)
-
-    def preview(self, given: Json) -> Response:
-        """Encoded anew, so that no uploaded byte is ever served."""
-        image = open_image(self._photo(given).path, _PREVIEW_SIDE)
-        return Response(as_jpeg(image, _PREVIEW_SIDE), media_type="image/jpeg", headers=_FOR_GOOD)
-
-    def cancel(self, _: Json) -> Json:
-        if self._session.worker.progress:
-            self._session.worker.stop()
-        self._taking.cancel()
-        return {}
-
-    def resume(self, _: Json) -> Json:
-        self._session.worker.resume()
-        return {}
-
-    def save(self, given: Json) -> Json:
-        return {"saved": str(self._taking.save(_field(given, "folder", str), _field(given, "overwrite", bool, False)))}
-
-    def export(self, _: Json) -> Json:
-        self._taking.export()
-        return {}
-
-    def onnx(self, _: Json) -> Response:
-        if not self._taking.onnx_file.is_file():
-            raise HTTPException(404, "nothing has been exported yet")
-        return FileResponse(self._taking.onnx_file, filename="model.onnx", media_type="application/octet-stream")
-
-    def labels(self, _: Json) -> Response:
-        headers = {"Content-Disposition": 'attachment; filename="labels.csv"'}
-        return Response(self._taking.labels(), media_type="text/csv", headers=headers)
-
-    def _take(self) -> Json:
+    def take() -> Json:
         try:
-            commands, obstacle = self._taking.commands(), ""
+            commands, obstacle = taking.commands(), ""
         except MVCNError as error:
             commands, obstacle = [], str(error)
-        return {"folder": str(self._taking.free_name()), "commands": commands, "obstacle": obstacle}
+        return {"folder": str(taking.free_name()), "commands": commands, "obstacle": obstacle}
 
-    def _entry(self, given: Json) -> Entry:
-        action = _choice(given, "action", ACTIONS)
-        if action == "second_backbone":  # a switch: the page never names a model to load
-            return Entry(action, self._session.second_backbone if _field(given, "on", bool) else "")
-        photos, classes = (tuple(_list(given, key, str)) for key in ("photos", "classes"))
-        return Entry(action, _field(given, "name", str, ""), () if action == "name" else photos, classes)
+    @api.get("/status")
+    def status() -> Response:
+        return AsciiJSON(current_status())
 
-    def _photo(self, given: Json) -> Photo:
-        if (photo := self._session.workspace.photos.get(given["photo"])) is None:
-            raise HTTPException(404, "there is no such photo")
-        return photo
+    @api.get("/views/{name}")
+    def view(
+        name: Literal["teach", "see", "sort", "take"], unknown_rate: Annotated[float, Query(ge=0, lt=1)] = UNKNOWN_RATE
+    ) -> Response:
+        status = current_status()  # first, so that a change meanwhile is fetched too
+        if name == "sort":
+            shown = views.sort(session, unknown_rate)
+        else:
+            shown = take() if name == "take" else views.see(session) if name == "see" else views.teach(session)
+        return AsciiJSON({"status": status, "overview": views.overview(session), "view": shown})
+
+    @api.post("/cancel")
+    def cancel() -> Response:
+        stop_work(session, taking)
+        return AsciiJSON({})
+
+    @api.post("/resume")
+    def resume() -> Response:
+        worker.resume()
+        return AsciiJSON({})
+
+    return api
 
 
-def _field(given: Json, key: str, kind: type[T], default: Any = None) -> T:
-    if not isinstance(value := given.get(key, default), kind):
-        raise MVCNError(f"the request needs {key!r} as {kind.__name__}")
-    return value
+def stop_work(session: Session, taking: TakingAway) -> None:
+    if session.worker.progress:
+        session.worker.stop()
+    taking.cancel()
 
 
-def _list(given: Json, key: str, kind: type[T]) -> list[T]:
-    return [_field({key: each}, key, kind) for each in _field(given, key, list, [])]
+def export_routes(taking: TakingAway) -> APIRouter:
+    """The model and the labels, to take away."""
+    api = APIRouter()
 
+    @api.post("/save")
+    def save(given: Save) -> Response:
+        return AsciiJSON({"saved": str(taking.save(given.folder, given.overwrite))})
 
-def _choice(given: Json, key: str, choices: Sequence[str]) -> str:
-    if (value := given.get(key)) not in choices:
-        raise MVCNError(f"the request needs {key!r} to be one of {', '.join(choices)}")
-    return str(value)
+    @api.post("/export")
+    def export() -> Response:
+        taking.export()
+        return AsciiJSON({})
 
+    @api.get("/model.onnx")
+    def onnx() -> Response:
+        if not taking.onnx_file.is_file():
+            raise HTTPException(404, "nothing has been exported yet")
+        return FileResponse(taking.onnx_file, filename="model.onnx", media_type="application/octet-stream")
 
-def _rate(text: str) -> float:
-    try:
-        rate = float(text)
-    except ValueError:
-        raise MVCNError(f"the unknown rate must be a number, not {text!r}") from None
-    check_unknown_rate(rate)
-    return rate
+    @api.get("/labels.csv")
+    def labels() -> Response:
+        headers = {"Content-Disposition": 'attachment; filename="labels.csv"'}
+        return Response(taking.labels(), media_type="text/csv", headers=headers)
+
+    return api

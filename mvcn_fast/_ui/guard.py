@@ -1,14 +1,19 @@
-"""Answer only the page itself, and refuse a body that is too long before any of it is read."""
+"""Who may ask the page or `mvcn serve`, and how much they may send. It is decided before any of a body is read."""
 
+import asyncio
+import hashlib
 import re
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
 
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mvcn_fast._ui.uploads import MOST_MEGABYTES, TOO_LARGE
-
-_LOCAL = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, since an SSH tunnel may have another
+# Any port, since an SSH tunnel may have another.
+_LOCAL = re.compile(r"(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -17,35 +22,80 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
 }
+_LINGER_SECONDS = 5
 
 
+@dataclass(frozen=True)
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    """ASGI middleware. The token may come as a bearer token, or once in the address and then in a cookie."""
+
+    app: ASGIApp
+    token: str | None
+    most_megabytes: int
+    is_loopback: bool = True
+    public: tuple[str, ...] = ()
+    """The beginnings of the paths that need no token."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_headers(message: Message) -> None:
+        request = Request(scope)
+        is_sending = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+
+        async def watched() -> Message:
+            nonlocal is_sending
+            message = await receive()
+            is_sending = message.get("more_body", False)
+            return message
+
+        async def discard_body() -> None:
+            while is_sending:
+                await watched()
+
+        async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                headers.setdefault("Cache-Control", "no-cache")
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            elif is_sending and not message.get("more_body"):
+                # Most clients read only after they have sent all. If we hung up, they would never see the refusal.
+                await send({**message, "more_body": True})
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(discard_body(), _LINGER_SECONDS)
+                message = {"type": "http.response.body"}
             await send(message)
 
-        app = self._app
-        if scope["type"] == "http" and (refusal := _refusal(scope)):
-            app = JSONResponse({"error": refusal[1]}, refusal[0], {"Connection": "close"})
-        await app(scope, receive, with_headers)
+        await (self._own_answer(request) or self.app)(scope, watched, answer)
+
+    def _own_answer(self, request: Request) -> Response | None:
+        headers, path = request.headers, request.scope["path"]
+        host = headers.get("host", "")
+        if self.is_loopback and not _LOCAL.fullmatch(host):
+            return _refusal(403, "this server answers only as 127.0.0.1 or localhost")
+        # A browser sends no Origin with an image or a link, but says whose page it was on.
+        is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and path != "/"
+        if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+            return _refusal(403, "this server does not answer other sites")
+        if self.token and not path.startswith(self.public):
+            # A host's ports share their cookies, so each token has one of its own.
+            cookie = f"mvcn-{hashlib.sha256(self.token.encode()).hexdigest()[:8]}"
+            if path == "/" and self._is_token(request.query_params.get("token", "")):
+                welcome = RedirectResponse("./", 303)
+                welcome.set_cookie(cookie, self.token, httponly=True)
+                return welcome
+            scheme, _, bearer = headers.get("authorization", "").partition(" ")
+            if not self._is_token(bearer if scheme.lower() == "bearer" else request.cookies.get(cookie, "")):
+                advice = "open the whole address that mvcn printed, or send `Authorization: Bearer TOKEN`"
+                return _refusal(401, f"the token is missing or wrong: {advice}", {"WWW-Authenticate": "Bearer"})
+        if "transfer-encoding" in headers or not (length := headers.get("content-length", "0")).isdecimal():
+            return _refusal(411, "a request must state its length")
+        if int(length) > self.most_megabytes * 10**6:
+            return _refusal(413, f"larger than the limit of {self.most_megabytes} MB")
+        return None
+
+    def _is_token(self, given: str) -> bool:
+        return self.token is not None and secrets.compare_digest(given.encode(errors="replace"), self.token.encode())
 
 
-def _refusal(scope: Scope) -> tuple[int, str] | None:
-    headers = Headers(scope=scope)
-    if not _LOCAL.fullmatch(host := headers.get("host", "")):
-        return 403, "this page answers only as 127.0.0.1 or localhost"
-    # A browser sends no Origin with an image or a link, but says whose page it was on.
-    is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and scope["path"] != "/"
-    if is_foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
-        return 403, "this page does not answer other sites"
-    if "transfer-encoding" in headers or not (length := headers.get("content-length", "0")).isdecimal():
-        return 411, "a request must state its length"
-    return (413, TOO_LARGE) if int(length) > MOST_MEGABYTES * 10**6 else None
+def _refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"error": reason}, status, headers)

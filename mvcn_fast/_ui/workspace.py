@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -61,7 +62,6 @@ class Database:
 
 PLACINGS = ("teach", "test", "unsorted", "discard")
 EDITS = ("rename", "merge", "remove")
-ACTIONS = (*PLACINGS, *EDITS, "name", "second_backbone")
 
 
 class Entry(NamedTuple):
@@ -168,11 +168,11 @@ def as_jpeg(image: Image.Image, side: int) -> bytes:
     return file.getvalue()
 
 
-_DATABASE, _LOCK = "work.sqlite", "work.lock"
+_DATABASE, _LOCK, _TOKEN = "work.sqlite", "work.lock", "token"
 
 
 class Workspace:
-    """One process at a time has it. Whatever a call has stored is on the disk when it returns."""
+    """One process at a time has it, and only its owner may enter. What a call stores is on the disk when it returns."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
@@ -180,6 +180,7 @@ class Workspace:
         if not self._is_new and not self._is_ours():
             raise MVCNError(f"{folder} holds something else: give --workspace a new or empty folder")
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
         with ExitStack() as held:
             try:
                 held.enter_context(FileLock(self.folder / _LOCK, timeout=0, thread_local=False))
@@ -194,9 +195,21 @@ class Workspace:
                 raise MVCNError(f"cannot use {folder / _DATABASE} ({error}): restore it from a copy") from error
             self._held = held.pop_all()
 
+    def token(self) -> str:
+        """The secret that opens the page. It stays the same, so that an open tab outlives a restart."""
+        file = self.folder / _TOKEN
+        if not (file.is_file() and file.read_text().strip()):
+            _write_private(file, secrets.token_urlsafe(32))
+        return file.read_text().strip()
+
+    def link_to(self, address: str) -> str:
+        """A file's URI that leads a browser to `address`. A browser's arguments show in every user's process list."""
+        _write_private(file := self.folder / "open.html", f'<meta http-equiv="refresh" content="0;url={address}">')
+        return file.as_uri()
+
     def close(self) -> None:
-        """One that has held nothing, as after a mistyped model, leaves nothing."""
-        is_unused = not self.photos and not self.journal.steps()
+        """One that was never served, as after a mistyped model, leaves nothing."""
+        is_unused = not self.photos and not self.journal.steps() and not (self.folder / _TOKEN).exists()
         self._held.close()
         if is_unused and self._is_new:
             for name in (_DATABASE, _LOCK):
@@ -209,3 +222,9 @@ class Workspace:
             return False
         names = {path.name for path in self.folder.iterdir() if not path.name.startswith(".")}
         return _DATABASE in names or names <= {_LOCK}
+
+
+def _write_private(file: Path, text: str) -> None:
+    with replacing_file(file) as draft:
+        draft.write_text(text)
+    file.chmod(0o600)

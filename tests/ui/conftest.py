@@ -35,8 +35,9 @@ class Refused(Exception):
 class Client:
     """Asks as the page does."""
 
-    def __init__(self, port):
-        self.port, self.address = port, f"http://127.0.0.1:{port}"
+    def __init__(self, port, token):
+        self.port, self.token, self.address = port, token, f"http://127.0.0.1:{port}"
+        self.credentials = {"Authorization": f"Bearer {token}"}
 
     @staticmethod
     def png(colour, index=0):
@@ -46,7 +47,8 @@ class Client:
     def fetch(self, path, body=None, headers=None):
         method = "GET" if body is None else "PUT" if isinstance(body, bytes) else "POST"
         content = json.dumps(body).encode() if method == "POST" else body
-        request = Request(self.address + path, content, headers or {}, method=method)
+        kind = {"Content-Type": "application/json"} if method == "POST" else {}
+        request = Request(self.address + path, content, self.credentials | kind | (headers or {}), method=method)
         try:
             with build_opener(ProxyHandler({})).open(request, timeout=120) as response:
                 self.headers, answer = response.headers, response.read()
@@ -138,9 +140,9 @@ def serve(models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with ExitStack() as running:
 
-        def start(model=models / "base", second=models / "second", **hints):
+        def start(model=models / "base", second=models / "second", port=0, **hints):
             running.close()
-            listening = running.enter_context(listener(0))
+            listening = running.enter_context(listener(port))
             workspace = running.enter_context(closing(Workspace(tmp_path / "work")))
             server = running.enter_context(
                 server_for(workspace, Source(str(model), device="cpu", **hints), str(second))
@@ -149,6 +151,6 @@ def serve(models, tmp_path, monkeypatch):
             thread.start()
             running.callback(thread.join)
             running.callback(setattr, server, "should_exit", True)
-            return Client(listening.getsockname()[1])
+            return Client(listening.getsockname()[1], workspace.token())
 
         yield start

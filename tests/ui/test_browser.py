@@ -46,7 +46,7 @@ def open_tab(browser):
             tab.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
             tab.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
             tab.on("request", lambda request: request.url.startswith(server.address) or faults.append(request.url))
-            tab.goto(f"{server.address}/#{step}")
+            tab.goto(f"{server.address}/?token={server.token}#{step}")
             return tab
 
         yield open_at

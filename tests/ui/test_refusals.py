@@ -44,8 +44,10 @@ def test_names_lead_to_no_file_outside_the_workspace(serve, refused, tmp_path):
     ("header", "status"), [(("Content-Length", "50000001"), 413), (("Transfer-Encoding", "chunked"), 411)]
 )
 def test_a_long_upload_is_refused_before_its_body_is_sent(serve, header, status):
-    with closing(HTTPConnection("127.0.0.1", serve().port, timeout=30)) as connection:
+    page = serve()
+    with closing(HTTPConnection("127.0.0.1", page.port, timeout=30)) as connection:
         connection.putrequest("PUT", "/api/drops/step?role=unsorted&name=a.jpg")
+        connection.putheader("Authorization", f"Bearer {page.token}")
         connection.putheader(*header)
         connection.endheaders()
         assert connection.getresponse().status == status

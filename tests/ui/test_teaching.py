@@ -224,7 +224,8 @@ def test_a_killed_server_loses_nothing_and_frees_its_workspace(serve, models, cl
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            page = client_class(int(process.stdout.readline().rpartition(":")[2].strip("/\n")))
+            port, token = process.stdout.readline().strip().rpartition(":")[2].split("/?token=")
+            page = client_class(int(port), token)
             with pytest.raises(MVCNError, match="another `mvcn ui` is working"):
                 Workspace(tmp_path / "work")
             page.add("teach", "pink")

@@ -10,10 +10,12 @@ let [isRefreshing, isAskedAgain] = [false, false];
 
 /** A GET without a body, a PUT with a file, and else a POST of JSON. */
 export async function request(path, body, signal) {
-  const sent = body instanceof Blob ? { method: "PUT", body } : body && { method: "POST", body: JSON.stringify(body) };
+  const asJson = () => ({ method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
+  const sent = body instanceof Blob ? { method: "PUT", body } : body && asJson();
   const response = await fetch(`api/${path}`, { ...sent, signal }).catch(() => {
     throw new Error(body instanceof Blob ? "it could not be sent" : "the server does not answer");
   });
+  if (response.status === 401) location.reload(); // another workspace has this port now, and says how to get in
   const answer = await response.json().catch(() => ({}));
   if (response.ok) return answer;
   throw Object.assign(new Error(answer.error ?? "the server failed: its terminal says why"), {
