@@ -1,10 +1,14 @@
 """The model card in a saved folder."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from mvcn_fast._model.files import config_of
 from mvcn_fast._model.network import LabelledNetwork
 
+CARD = "README.md"
 _CARD = """\
 ---
 library_name: {library}
@@ -47,10 +51,28 @@ mvcn_fast added these from a few images each, and left the backbone as it was. M
 {items}"""
 
 
-def model_card(config: dict[str, Any], classifier: LabelledNetwork) -> str:
-    """`config` is the folder's."""
-    classes = classifier.classes
-    items = "\n".join(f"- {_as_text(classes.names[row])}" for row in classes.added)
+def write_card(classifier: LabelledNetwork, draft: Path, earlier: Path) -> None:
+    """Write the card into `draft`, unless the folder that it replaces has a README with words of the user's."""
+    if not (earlier / CARD).exists() or _is_as_written(earlier):
+        added = [_as_text(classifier.classes.names[row]) for row in classifier.classes.added]
+        size = " x ".join(map(str, classifier.example().shape[1:]))
+        (draft / CARD).write_text(_card(config_of(draft), added, size), encoding="utf-8")
+
+
+def _is_as_written(folder: Path) -> bool:
+    text, config = (folder / CARD).read_text(encoding="utf-8", errors="replace"), config_of(folder)
+    names = set(map(_as_text, _names(config)))
+    added = [item for item in re.findall(r"^- (.*)$", text, re.MULTILINE) if item in names]
+    size = re.search(r"brought to (\d+(?: x \d+)*)", text)
+    return size is not None and text == _card(config, added, size[1])
+
+
+def _names(config: dict[str, Any]) -> list[str]:
+    return list(map(str, config.get("label_names") or config.get("id2label", {}).values()))
+
+
+def _card(config: dict[str, Any], added: Sequence[str], size: str) -> str:
+    items = "\n".join(f"- {name}" for name in added)
     library = "timm" if "architecture" in config else "transformers" if "model_type" in config else "mvcn_fast"
     architecture, usage = config.get("architecture") or config.get("model_type") or "A classifier", _USAGE[library]
     if architecture.startswith("resnet12"):
@@ -58,10 +80,10 @@ def model_card(config: dict[str, Any], classifier: LabelledNetwork) -> str:
     return _CARD.format(
         library=library,
         architecture=_as_text(architecture),
-        count=len(classes.names),
+        count=len(_names(config)),
         origin=_ADDED.format(items=items) if items else "Saved by mvcn_fast. `config.json` lists the classes.",
         usage=usage,
-        size=" x ".join(map(str, classifier.example().shape[1:])),
+        size=size,
     )
 
 

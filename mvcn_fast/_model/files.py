@@ -1,6 +1,7 @@
 """The files of a model's folder. Nothing here unpickles."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,26 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mvcn_fast._errors import MVCNError
+
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+WEIGHT_SUFFIXES = (".pth", ".pt", ".safetensors", ".bin", ".ckpt", ".pth.tar", ".pt.tar", ".torchscript")
+_WEIGHT_FILE = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The files in which timm, transformers and peft keep a folder's weights, whole or in shards."""
+    return sorted(file for file in folder.iterdir() if _WEIGHT_FILE.fullmatch(file.name) and file.name != "model.bin")
+
+
+def check_downloaded(path: Path) -> None:
+    """Raise where a clone or a download left something else in the file's place."""
+    with path.open("rb") as file:
+        start = file.read(64).lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        raise MVCNError(f"{path} is only a Git LFS pointer to the real file: fetch that with `git lfs pull`")
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise MVCNError(f"{path} is a web page, not a model: download the file that the page offers")
 
 
 def read_json(path: Path) -> Any:

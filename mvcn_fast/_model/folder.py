@@ -13,16 +13,19 @@ import torch
 from mvcn_fast._data.atomic import check_replaceable, replacing_folder, reserved
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import CannotWrite, Hints, Opened, adapters, with_native_network
-from mvcn_fast._model.card import model_card
+from mvcn_fast._model.card import write_card
 from mvcn_fast._model.classes import Change
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import steps_for
 from mvcn_fast._model.files import (
     CONFIG,
+    WEIGHT_SUFFIXES,
     WEIGHTS,
+    check_downloaded,
     config_of,
     read_json,
     read_tensors,
+    weight_files,
     write_json,
     write_tensors,
 )
@@ -31,9 +34,9 @@ from mvcn_fast._model.preprocessing import Steps
 from mvcn_fast._model.scores import check_scores
 
 FORMAT_VERSION = 2
-RECORD, CARD, PROCESSOR = "mvcn_fast.json", "README.md", "preprocessor_config.json"
+RECORD, PROCESSOR = "mvcn_fast.json", "preprocessor_config.json"
 STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
-_OWNED = (CONFIG, WEIGHTS, STATISTICS, RECORD, CARD, PROCESSOR, FIRST, SECOND, "pytorch_model.bin")
+_OWNED = (CONFIG, STATISTICS, RECORD, PROCESSOR, FIRST, SECOND, "adapter_config.json")
 
 
 def check_output(folder: Path, overwrite: bool) -> None:
@@ -54,9 +57,10 @@ def save_folder(classifier: Classifier, folder: Path, overwrite: bool = False, p
     check_output(folder, overwrite)
     with reserved(folder):
         check_output(folder, overwrite)  # another run may have saved since
-        with replacing_folder(folder, owned=_OWNED) as draft:
+        stale = [file.name for file in weight_files(folder)] if folder.exists() else []
+        with replacing_folder(folder, owned=[*_OWNED, *stale]) as draft:
             write_folder(classifier, draft, photos)
-            (draft / CARD).write_text(model_card(config_of(draft), classifier), encoding="utf-8")
+            write_card(classifier, draft, folder)
 
 
 def write_folder(classifier: Classifier, folder: Path, photos: Sequence[Any] = ()) -> None:
@@ -86,7 +90,7 @@ def read_folder(folder: Path, hints: Hints) -> Opened:
     """A model that we, timm or transformers saved."""
     try:
         return _read(folder, hints)
-    except MVCNError:
+    except (MVCNError, MemoryError, PermissionError):
         raise
     except FileNotFoundError as error:
         name = Path(error.filename or WEIGHTS).name
@@ -96,26 +100,16 @@ def read_folder(folder: Path, hints: Hints) -> Opened:
 
 
 def _read(folder: Path, hints: Hints) -> Opened:
-    config = read_json(folder / CONFIG)
-    record = config.get("mvcn_fast", {})
-    if (version := record.get("format_version", 1)) > FORMAT_VERSION:
-        raise MVCNError(
-            f"{folder} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade mvcn_fast"
-        )
-    if version > 1:  # transformers copies the configuration into whatever it saves next, and leaves the record
-        record = read_json(folder / RECORD) if (folder / RECORD).exists() or "model_type" not in config else {}
-    # Deleting the statistics is a way to leave them out.
-    kept = [name for name in (WEIGHTS, STATISTICS) if name == WEIGHTS or (folder / name).exists()]
-    checked = [name for name in kept if name in record.get("sha256", {})]
-    for name in checked:
-        if _checksum(folder / name) != record["sha256"][name]:
-            raise ValueError(f"{name} does not match its checksum")
-
+    weights = weight_files(folder)
+    for file in [*([file for file in weights if file.suffix == ".safetensors"] or weights), *folder.glob(STATISTICS)]:
+        check_downloaded(file)
+    config = config_of(folder)
+    record = _record(folder, config)
     opened = read_halves(folder, read_folder) or next(
         filter(None, (each.open(folder, hints) for each in adapters())), None
     )
     if opened is None:
-        raise MVCNError(f"{folder} is not a saved model: its {CONFIG} is neither timm's, transformers' nor ours")
+        raise MVCNError(f"{folder} is not a saved model: {_what_it_lacks(folder)}")
     if not record:
         return opened
     classes = opened.classes
@@ -123,14 +117,44 @@ def _read(folder: Path, hints: Hints) -> Opened:
         raise ValueError("its label names do not fit its classes")
     if not all(0 <= row < len(classes.names) for row in record["added"]):
         raise ValueError("its added rows do not fit its classes")
+    has_statistics = STATISTICS in record.get("sha256", {}) and (folder / STATISTICS).exists()
     return Opened(
         opened.network,
         replace(classes, aliases=record["aliases"], added=record["added"]),
         Steps(record["preprocessing"]) if "preprocessing" in record else opened.preprocessing,
-        statistics=read_tensors(folder / STATISTICS) if STATISTICS in checked else {},
+        statistics=read_tensors(folder / STATISTICS) if has_statistics else {},
         history=[Change(**change) for change in record.get("history", ())],
         photo_size=tuple(record["photo_size"]) if "photo_size" in record else None,
     )
+
+
+def _record(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Our record, checked against the files. It is empty for another's model, and for ours once trained further."""
+    record = config.get("mvcn_fast", {})
+    if (version := record.get("format_version", 1)) > FORMAT_VERSION:
+        raise MVCNError(
+            f"{folder} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade mvcn_fast"
+        )
+    if version > 1:  # transformers copies the configuration into whatever it saves next, and leaves the record
+        record = read_json(folder / RECORD) if (folder / RECORD).exists() or "model_type" not in config else {}
+    # We write our entry last, and transformers sorts it in before its own.
+    is_saved_again = "transformers_version" in config and list(config)[-1] != "mvcn_fast"
+    checksums = record.get("sha256", {})
+    if is_saved_again and not ((folder / WEIGHTS).exists() and _checksum(folder / WEIGHTS) == checksums.get(WEIGHTS)):
+        return {}
+    # Deleting the statistics is a way to leave them out.
+    for name in (WEIGHTS, STATISTICS) if (folder / STATISTICS).exists() else (WEIGHTS,):
+        if name in checksums and _checksum(folder / name) != checksums[name]:
+            raise ValueError(f"{name} does not match its checksum")
+    return record
+
+
+def _what_it_lacks(folder: Path) -> str:
+    if (folder / CONFIG).exists():
+        return f"its {CONFIG} is neither timm's, transformers' nor ours"
+    # A trainer's output folder holds its checkpoints.
+    inside = [path for path in folder.iterdir() if path.name.endswith(WEIGHT_SUFFIXES) or (path / CONFIG).exists()]
+    return f"it has no {CONFIG}" + (f". Name one of the models in it, such as {max(inside)}" if inside else "")
 
 
 def _write_record(classifier: Classifier, folder: Path, record: dict[str, Any]) -> None:
@@ -145,7 +169,7 @@ def _write_record(classifier: Classifier, folder: Path, record: dict[str, Any]) 
     }
     if classifier.photo_size:
         record["photo_size"] = classifier.photo_size
-    config = config_of(folder)
+    config = {key: value for key, value in config_of(folder).items() if key != "mvcn_fast"}
     is_described = "model_type" in config or SECOND in config  # by a processor, or in the first half
     steps = classifier.preprocessing.steps() if is_described else steps_for(classifier.preprocessing)
     if steps is None and "network" in config:
@@ -169,8 +193,8 @@ def _check(classifier: Classifier, folder: Path, photos: Sequence[Any]) -> None:
 def _is_model(folder: Path) -> bool:
     try:
         config = config_of(folder)
-        is_transformers = "model_type" in config and (folder / PROCESSOR).is_file()
-        return ("architecture" in config or "mvcn_fast" in config or is_transformers) and (folder / WEIGHTS).is_file()
+        is_transformers = "model_type" in config and any(folder.glob("*processor_config.json"))
+        return ("architecture" in config or "mvcn_fast" in config or is_transformers) and bool(weight_files(folder))
     except (OSError, ValueError, TypeError):
         return False
 
