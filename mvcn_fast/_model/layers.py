@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 
@@ -109,21 +109,15 @@ def find_head(model: nn.Module, example: Tensor) -> LinearHead:
     """The layers whose output is the model's, on a batch of inputs. Running it beats guessing from layer names."""
     if isinstance(model, TwoBackboneNetwork):
         return LinearHead(model, [f"first.{name}" for name in find_head(model.first, example).names])
+    if reason := getattr(model, "why_fixed", None):
+        raise MVCNError(reason)
     candidates = {module: name for name, module in model.named_modules() if _is_linear(module)}
-    try:
-        with _recording(model, list(candidates), 2) as calls:  # type: ignore[arg-type]
-            output = model(as_input(example, model))
-    except (RuntimeError, AssertionError) as error:
-        raise MVCNError(
-            f"the model cannot take an input of shape {tuple(example.shape[1:])} ({error}): "
-            "give it another size, or a `transform=` that fits it"
-        ) from error
+    with _recording(model, list(candidates), 2) as calls:  # type: ignore[arg-type]
+        output = output_of(model, example)
     classifier = model.get_classifier() if hasattr(model, "get_classifier") else model  # type: ignore[operator]
     parts = classifier if isinstance(classifier, tuple) else (classifier,)
     if not calls or classifier is None or not any(_is_linear(module) for part in parts for module in part.modules()):
         raise MVCNError(f"this model has no classification head, so it has no classes to add to: {_AS_A_BACKBONE}")
-    if not isinstance(output, Tensor):
-        raise MVCNError(f"the model must return a tensor of logits, not a {type(output).__name__}")
     if not output.isfinite().all():
         raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
     for last in (calls[-1:], calls[-2:]):
@@ -136,6 +130,20 @@ def find_head(model: nn.Module, example: Tensor) -> LinearHead:
     raise MVCNError(
         f"this model's output is not that of its last linear layer: remove what follows it or, {_AS_A_BACKBONE}"
     )
+
+
+def output_of(model: nn.Module, example: Tensor) -> Tensor:
+    try:
+        with evaluating(model):
+            output = model(as_input(example, model))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise MVCNError(
+            f"the model cannot take an input of shape {tuple(example.shape[1:])} ({briefly(error)}): "
+            "give it another size, or a `transform=` that fits it"
+        ) from error
+    if not isinstance(output, Tensor):
+        raise MVCNError(f"the model must return a tensor of logits, not a {type(output).__name__}")
+    return output
 
 
 def _refuse_activation(logits: Tensor, output: Tensor) -> None:

@@ -16,7 +16,8 @@ from mvcn_fast._model.adapters.transformers_models import Processed
 from mvcn_fast._model.classes import Classes, named_classes
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.folder import read_folder
-from mvcn_fast._model.layers import as_input, evaluating
+from mvcn_fast._model.layers import output_of
+from mvcn_fast._model.lora import merged
 from mvcn_fast._model.preprocessing import Preprocessing, Transformed
 
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -60,10 +61,12 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
 
 
 def require_classes(classifier: Classifier, check: bool = False) -> Classifier:
-    """With `check`, as many as the head has rows."""
-    if not classifier.classes.names:
+    """With `check`, as many as the network has outputs."""
+    if not (names := classifier.classes.names):
         raise MVCNError("this model is a backbone without classes: give it some with `add_classes` or `mvcn add`")
-    return classifier.with_head_found() if check else classifier
+    if check and (count := output_of(classifier.network, classifier.example())[0].numel()) != len(names):
+        raise MVCNError(f"the vocabulary has {len(names)} names, but the model has {count} classes")
+    return classifier
 
 
 def is_export(path: object) -> bool:
@@ -84,8 +87,8 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def private_copy(module: nn.Module) -> nn.Module:
-    """With its parts unwrapped too."""
-    module = deepcopy(unwrapped(module))
+    """With its parts unwrapped too, and any LoRA adapter merged."""
+    module = merged(deepcopy(unwrapped(module)))
     for parent in module.modules():
         for name, part in parent.named_children():
             setattr(parent, name, unwrapped(part))
@@ -122,7 +125,8 @@ def _opened(source: Any, hints: Hints, asked: Sequence[Adapter]) -> Opened:
 
 def _preprocessing(opened: Opened, transform: Any) -> Preprocessing:
     if transform is not None:
-        return Transformed(Processed(transform) if hasattr(transform, "preprocess") else transform)
+        is_grey = getattr(opened.network, "is_grey", False)
+        return Transformed(Processed(transform, is_grey) if hasattr(transform, "preprocess") else transform)
     if opened.preprocessing is None:
         raise MVCNError("this module needs `transform=`, from a PIL image to its input, and `vocab=`")
     return opened.preprocessing
@@ -130,7 +134,6 @@ def _preprocessing(opened: Opened, transform: Any) -> Preprocessing:
 
 def _as_backbone(classifier: Classifier) -> Classifier:
     """A module that the user gave no classes: its output is the features."""
-    with evaluating(classifier.network):
-        features = classifier.network(as_input(classifier.example(), classifier.network)).flatten(1)
+    features = output_of(classifier.network, classifier.example()).flatten(1)
     placeholder = nn.Linear(features.shape[1], 1).to(features)
     return replace(classifier, network=nn.Sequential(classifier.network, nn.Flatten(), placeholder).eval())

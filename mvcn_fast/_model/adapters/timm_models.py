@@ -22,11 +22,13 @@ from mvcn_fast._model.files import (
     config_of,
     read_json,
     read_tensors,
+    weight_files,
     write_json,
     write_tensors,
 )
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import timm_steps
+from mvcn_fast._model.published import Published
 
 
 class TimmAdapter(Adapter):
@@ -37,9 +39,18 @@ class TimmAdapter(Adapter):
             return opened(source, hints) if getattr(source, "pretrained_cfg", None) else None
         if isinstance(source, str):
             return opened(create_model(source, hints.pretrained), hints, numbered=True)
-        if "architecture" not in config_of(source):
+        if (name := config_of(source).get("architecture")) is None:
             return None
-        weights = read_tensors(source / WEIGHTS)
+        if not timm.is_model(name):
+            raise MVCNError(
+                f"timm {timm.__version__} does not know the architecture {name!r} of {source}: "
+                "upgrade timm or, in Python, import the module that registers it"
+            )
+        if Published(str(source)).has_safetensors(hints.trust_pickle):
+            files = [file for file in weight_files(source) if file.match("model*.safetensors")]
+            weights = {key: tensor for file in files for key, tensor in read_tensors(file).items()}
+        else:
+            weights = timm.models.load_state_dict(str(source / "pytorch_model.bin"))
         model: Any = timm.create_model(f"local-dir:{source}", pretrained=False)
         model.load_state_dict(weights)
         for key in ("file", "source"):  # or the folder's path would travel in `learn.export`

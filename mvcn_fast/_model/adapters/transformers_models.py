@@ -1,6 +1,8 @@
 """The models of `transformers`, which is an optional extra: by hub name, as a folder, or as a module."""
 
+import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,21 +11,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import Adapter, CannotWrite, Hints, Opened, timm_models
-from mvcn_fast._model.classes import Classes, imagenet_classes, named_classes
+from mvcn_fast._model.classes import Classes, imagenet_classes, named_classes, numbered_classes
 from mvcn_fast._model.describing import timm_config
-from mvcn_fast._model.files import CONFIG, config_of, read_json, write_json
-from mvcn_fast._model.layers import MULTI_LABEL_REASON
+from mvcn_fast._model.files import CONFIG, WEIGHTS, read_json, write_json
+from mvcn_fast._model.layers import MULTI_LABEL_REASON, LinearHead
+from mvcn_fast._model.lora import merged
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Transformed, probe_image
+from mvcn_fast._model.published import Published
 
-_HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(?P<repository>\w[\w.-]*/[\w.-]+)(?:@(?P<revision>.+))?")
+_ADAPTER_CONFIG = "adapter_config.json"
+_IN_PYTHON = "load the model in Python, and pass that object"
+_MARKED_MULTI_LABEL = (
+    "this model's `problem_type` is multi-label. transformers also sets that after training with MixUp or soft "
+    'labels: if each photo has one label, change it to "single_label_classification" in config.json or `model.config`'
+)
 
 
 class TransformersNetwork(nn.Module):
@@ -39,6 +47,19 @@ class TransformersNetwork(nn.Module):
         model: Any = self.model
         return model.config.hidden_size if "dinov2" in model.config.model_type else 0
 
+    @property
+    def is_grey(self) -> bool:
+        return getattr(self.model.config, "num_channels", 3) == 1
+
+    @property
+    def why_fixed(self) -> str | None:
+        """Why it may predict, but not be changed."""
+        model: Any = self.model
+        is_marked = model.config.problem_type == "multi_label_classification" and model.config.num_labels > 1
+        return (
+            f"{_MARKED_MULTI_LABEL}. Otherwise it takes no classes, since {MULTI_LABEL_REASON}" if is_marked else None
+        )
+
     def forward(self, images: Tensor) -> Tensor:
         return self.model(pixel_values=images)[0]
 
@@ -46,8 +67,11 @@ class TransformersNetwork(nn.Module):
 @dataclass(frozen=True, eq=False)
 class Processed:
     processor: Any
+    grey: bool = False
 
     def __call__(self, image: Image.Image) -> Tensor:
+        if self.grey:
+            return self.processor(image.convert("L"), do_convert_rgb=False, return_tensors="pt")["pixel_values"][0]
         return self.processor(image, return_tensors="pt")["pixel_values"][0]
 
 
@@ -62,19 +86,22 @@ class TransformersAdapter(Adapter):
                 return None
             with _quiet_library() as library:
                 return _opened(_with_head(source, library), _processor_of(source, hints, library))
-        if isinstance(source, Path):
-            config = config_of(source)
-            is_ours = "model_type" in config and "architecture" not in config
-            return _load(str(source), hints, use_safetensors=None if hints.trust_pickle else True) if is_ours else None
-        if not (name := _HUB_NAME.fullmatch(source)):
+        if (place := Published.at(source)) is None:
             return None
-        if "model_type" in (config := _hub_config(source, name)) and "architecture" not in config:
-            return _load(name["repository"], hints, revision=name["revision"])
-        return timm_models.ADAPTER.open("hf-hub:" + source[name.start("repository") :], hints)
+        config = place.json(CONFIG)
+        if ("model_type" in config and "architecture" not in config) or (not config and place.file(_ADAPTER_CONFIG)):
+            return _load(place, hints)
+        if isinstance(source, Path):
+            return None
+        if hints.pretrained and config:
+            place.has_safetensors(hints.trust_pickle)
+        return timm_models.ADAPTER.open("hf-hub:" + "@".join(filter(None, (place.name, place.revision))), hints)
 
     def relabel(self, network: nn.Module, names: Sequence[str]) -> None:
         if isinstance(network, TransformersNetwork):
             model: Any = network.model
+            if model.config.num_labels == 1:  # its one logit has become two
+                model.config.problem_type = None
             model.config.id2label = dict(enumerate(names))
             model.config.label2id = {name: row for row, name in enumerate(names)}
             model.num_labels = len(names)
@@ -84,7 +111,7 @@ class TransformersAdapter(Adapter):
         if not isinstance(network, TransformersNetwork):
             return None
         with _quiet_library() as library:
-            _processor_for(classifier, network.processor, library).save_pretrained(folder)
+            _processor_for(classifier, network, library).save_pretrained(folder)
             try:
                 network.model.save_pretrained(folder)  # type: ignore[operator]
             except SafetensorError as error:  # which is how it reports a full disk
@@ -117,32 +144,95 @@ def _quiet_library() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def _hub_config(source: str, name: re.Match[str]) -> dict[str, Any]:
-    try:
-        return read_json(Path(hf_hub_download(name["repository"], CONFIG, revision=name["revision"])))
-    except Exception as error:  # the hub's client and its HTTP library have no common base
-        raise MVCNError(
-            f"{source} is no folder here, and the Hugging Face hub did not give a model of that name "
-            f"({briefly(error)}): check the name and the connection"
-        ) from error
-
-
-def _load(name: str, hints: Hints, revision: str | None = None, **options: Any) -> Opened:
-    place = {"revision": revision, "trust_remote_code": False}
+def _load(place: Published, hints: Hints) -> Opened:
+    # transformers would ask an outside service to convert a hub model's .bin, and so send it the model's name.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "true"
     with _quiet_library() as library:
         try:
-            config = library.AutoConfig.from_pretrained(name, **place)
-            saved_as = next((each for each in config.architectures or () if "ForImageClassification" in each), "")
-            kind = getattr(library, saved_as, None) or _classifier_kind(config, library)
-            model, info = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **place, **options)
-            processor = _own_processor(name, hints, library, **place)
+            base = _base_of(place, hints) if place.file(_ADAPTER_CONFIG) else place
+            config = _config(place if place.file(CONFIG) else base, library)
+            if base is place:
+                model, has_head, is_named = _model(place, config, hints, library)
+            else:
+                model, has_head, is_named = _adapted_model(place, base, config, hints, library)
+            home = place if place.file("preprocessor_config.json") or place.file("processor_config.json") else base
+            processor = _own_processor(home.name, hints, library, revision=home.revision)
         except OSError as error:
-            raise MVCNError(
-                f"transformers could not load {name} ({briefly(error)}). "
-                "Weights in a pytorch_model.bin need `trust_pickle=True` or `--trust-pickle`"
-            ) from error
-    _check_backbone(name, info["missing_keys"])
-    return _opened(model, processor, has_classes=not info["missing_keys"])
+            raise MVCNError(f"transformers could not load {place.name} ({briefly(error)})") from error
+    opened = _opened(merged(model), processor, has_head)
+    return opened if is_named else replace(opened, classes=None)
+
+
+def _config(place: Published, library: Any) -> Any:
+    raw = place.json(CONFIG)
+    is_known = raw.get("model_type") in library.CONFIG_MAPPING
+    if "auto_map" in raw and not (is_known and all(hasattr(library, name) for name in raw.get("architectures") or ())):
+        raise MVCNError(f"{place.name} needs custom code, which is never run: if you trust it, {_IN_PYTHON}")
+    if not is_known:
+        raise MVCNError(
+            f"transformers {library.__version__} does not know the model type {raw.get('model_type')!r} "
+            f"of {place.name}: a later release may"
+        )
+    return library.AutoConfig.from_pretrained(place.name, revision=place.revision, trust_remote_code=False)
+
+
+def _model(place: Published, config: Any, hints: Hints, library: Any) -> tuple[Any, bool, bool]:
+    """The classifier, whether the weights hold its head, and whether the configuration names that head's classes."""
+    saved_as = next((each for each in config.architectures or () if "ForImageClassification" in each), "")
+    model, info = (getattr(library, saved_as, None) or _classifier_kind(config, library)).from_pretrained(
+        place.name,
+        revision=place.revision,
+        config=config,
+        dtype=torch.float32,
+        use_safetensors=place.has_safetensors(hints.trust_pickle),
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    reshaped = {key: shape[0] for key, shape, _ in info["mismatched_keys"]}
+    _check_backbone(place.name, [*info["missing_keys"], *reshaped])
+    if (count := max(reshaped.values(), default=config.num_labels)) != config.num_labels:  # a head replaced by hand
+        config.num_labels = count
+        return _model(place, config, hints, library)[0], True, False
+    is_headless = bool(info["missing_keys"])
+    unused = [key for key in info["unexpected_keys"] if "classifier" in key or (saved_as and is_headless)]
+    if own := sorted([*reshaped, *unused]):
+        raise MVCNError(f"{place.name} has a head of its own making ({own[0]}), whose code is not saved: {_IN_PYTHON}")
+    return model, not is_headless, True
+
+
+def _base_of(place: Published, hints: Hints) -> Published:
+    """The model that a peft adapter adapts. One that lies beside the adapter is loaded with it."""
+    if find_spec("peft") is None:
+        raise MVCNError(
+            f"{place.name} holds a peft adapter, such as LoRA, which needs that library: `pip install peft`"
+        )
+    place.has_safetensors(hints.trust_pickle, "adapter_model")
+    if place.file(CONFIG) and any(map(place.file, (WEIGHTS, f"{WEIGHTS}.index.json", "pytorch_model.bin"))):
+        return place
+    settings = place.json(_ADAPTER_CONFIG)
+    if (base := Published.at(name := settings.get("base_model_name_or_path") or "?")) is None:
+        raise MVCNError(
+            f"{place.name} holds only an adapter, and its base model ({name}) is not here: "
+            f"correct `base_model_name_or_path` in its {_ADAPTER_CONFIG}, or merge the two with `merge_and_unload()`"
+        )
+    return replace(base, revision=settings.get("revision"))
+
+
+def _adapted_model(
+    place: Published, base: Published, config: Any, hints: Hints, library: Any
+) -> tuple[Any, bool, bool]:
+    """As `_model`. An adapter may bring a head for other classes than its base's, and seldom brings their names."""
+    from peft import PeftModel, load_peft_weights
+
+    weights = load_peft_weights(place.name, device="cpu", revision=place.revision)
+    count = next((len(weights[key]) for key in weights if re.search(r"classifier(\.\d+)?\.weight$", key)), 0)
+    model, has_head, _ = _model(base, _config(base, library), hints, library)
+    is_named = not count or (count == config.num_labels and (has_head or place.file(CONFIG) is not None))
+    if count:
+        layers = [name for name, part in model.named_modules() if "classifier" in name and isinstance(part, nn.Linear)]
+        LinearHead(model, layers).resize(count)
+        model.config.id2label = config.id2label if is_named else dict(enumerate(numbered_classes(count).names))
+    return PeftModel.from_pretrained(model, place.name, revision=place.revision), has_head or count > 0, is_named
 
 
 def _classifier_kind(config: Any, library: Any) -> Any:
@@ -172,29 +262,35 @@ def _processor_of(model: Any, hints: Hints, library: Any) -> Any:
         return hints.transform
     if not model.name_or_path:
         return None
-    return _own_processor(model.name_or_path, hints, library, trust_remote_code=False)
+    return _own_processor(model.name_or_path, hints, library)
 
 
 def _own_processor(name: str, hints: Hints, library: Any, **options: Any) -> Any:
     try:
-        return library.AutoImageProcessor.from_pretrained(name, **options)
-    except OSError as error:
+        return library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
         if hints.transform is not None:
             return None
+        cause = "no image processor" if isinstance(error, OSError) else "an image processor of custom or unknown code"
         raise MVCNError(
-            f"{name} has no image processor: save one beside the model, or in Python pass it as `transform=`"
+            f"{name} has {cause}: save one of transformers' beside the model, or in Python pass it as `transform=`"
         ) from error
 
 
 def _opened(model: Any, processor: Any, has_classes: bool = True) -> Opened:
-    if model.config.problem_type == "multi_label_classification":
-        raise MVCNError(f"this model is multi-label: {MULTI_LABEL_REASON}")
+    if not (has_classes and model.config.id2label):
+        model.config.problem_type = None
+    if model.config.problem_type == "regression":
+        raise MVCNError("this model's `problem_type` is regression: it gives quantities, and has no classes")
+    network = TransformersNetwork(model, processor)
+    if network.why_fixed:
+        warnings.warn(f"Each photo gets one label, though {_MARKED_MULTI_LABEL}", stacklevel=2)
     for part in model.modules():  # or a folder's path would travel in `learn.export`
         if hasattr(part, "name_or_path"):
             part.name_or_path = part.config.name_or_path = ""
     labels = [model.config.id2label[row] for row in sorted(model.config.id2label)] if has_classes else []
-    preprocessing = None if processor is None else Transformed(Processed(processor))
-    return Opened(TransformersNetwork(model, processor), _classes(labels), preprocessing)
+    preprocessing = None if processor is None else Transformed(Processed(processor, network.is_grey))
+    return Opened(network, _classes(labels), preprocessing)
 
 
 def _classes(labels: Sequence[str]) -> Classes:
@@ -208,12 +304,13 @@ def _classes(labels: Sequence[str]) -> Classes:
     return named_classes(labels)
 
 
-def _processor_for(classifier: LabelledNetwork, own: Any, library: Any) -> Any:
+def _processor_for(classifier: LabelledNetwork, network: TransformersNetwork, library: Any) -> Any:
     """The model's own image processor or, where other transforms took its place, one that does as they do."""
-    if own is not None and torch.equal(Processed(own)(probe_image(classifier.photo_size)), classifier.example()[0]):
-        return own
+    own = Processed(network.processor, network.is_grey)
+    if own.processor is not None and torch.equal(own(probe_image(classifier.photo_size)), classifier.example()[0]):
+        return own.processor
     config = timm_config(classifier.preprocessing, classifier.photo_size)
-    if config is None or config["input_size"][0] != 3:
+    if config is None:
         raise CannotWrite("no image processor does what its transforms do")
     height, width = config["input_size"][1:]
     resized = {"height": int(height / config["crop_pct"]), "width": int(width / config["crop_pct"])}
@@ -223,4 +320,5 @@ def _processor_for(classifier: LabelledNetwork, own: Any, library: Any) -> Any:
         resample=Image.Resampling[config["interpolation"].upper()],
         image_mean=list(config["mean"]),
         image_std=list(config["std"]),
+        do_convert_rgb=not network.is_grey,
     )
