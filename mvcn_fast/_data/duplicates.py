@@ -1,23 +1,34 @@
-"""Find the copies of a photo, also where one was resized or saved again."""
+"""Find the copies of a photo, also where one was resized or saved again.
 
-from collections import defaultdict
-from collections.abc import Sequence
+Photos of one size and one compression, as a fixed camera takes them, are copies only where every pixel is equal. Any
+other is a copy only where resizing and compressing the better photo explains all that differs. In doubt both are kept.
+"""
+
+import hashlib
+import io
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from PIL import Image, ImageChops
+from scipy.ndimage import maximum_filter
 from scipy.spatial import KDTree
 
-from mvcn_fast._data.images import ahead, open_image
+from mvcn_fast._data.images import ahead, open_image, plain_photo, stored_as
 from mvcn_fast._data.pixels import LEAST_SIDE
-from mvcn_fast._data.samples import Sample
+from mvcn_fast._data.samples import Crop, Sample
+from mvcn_fast._errors import MVCNError
 from mvcn_fast._progress import progress
 
-_SIDE, _COARSE_SIDE = 24, 3
-_LEVELS = 5  # the most that a pixel of two copies' thumbnails differs. benchmarks/duplicates.py checks it
+_SIDE, _LEVELS = 24, 5  # two photos are worth comparing where no pixel of such thumbnails differs by more
+_NEIGHBOURS = 8  # bounds the work for each photo, however alike they all are
+_ROUNDING = 3  # levels
+_FILTERS = (Image.Resampling.BICUBIC, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR, Image.Resampling.BOX)
 
 
 class Copies(NamedTuple):
@@ -29,10 +40,19 @@ class Copies(NamedTuple):
     """Under several."""
 
 
+class _Print(NamedTuple):
+    quality: tuple[int, int]  # the number of pixels, and minus the coarseness of the compression
+    thumbnail: bytes
+    digest: bytes  # of the photo at a size that is quick to decode
+
+
 def without_duplicates(samples: Sequence[Sample]) -> tuple[list[int], Copies]:
-    """The positions of the samples that count. A photo under two labels counts once for each."""
+    """The positions of the samples that count. A photo under two labels counts once for each.
+
+    What is learnt of a file is kept until it changes, so a second call decodes nothing.
+    """
     groups: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for position, photo in enumerate(_identities(samples)):
+    for position, photo in enumerate(_originals([sample.image for sample in samples])):
         groups[photo][samples[position].label].append(position)
 
     def names(positions: Sequence[int]) -> list[str]:
@@ -44,23 +64,95 @@ def without_duplicates(samples: Sequence[Sample]) -> tuple[list[int], Copies]:
     return sorted(positions[0] for positions in alike), copies
 
 
-def _identities(samples: Sequence[Sample]) -> np.ndarray:
-    """A number for each sample, which copies share."""
-    prints = np.stack(list(progress(ahead(_fingerprint, samples), "Looking for duplicates", len(samples))))
-    prints, places = np.unique(prints, axis=0, return_inverse=True)
-    near = KDTree(prints[:, _SIDE**2 :]).query_pairs(_LEVELS, p=np.inf, output_type="ndarray")
-    parts = np.array_split(near, 1 + len(near) // 4096)
-    same = np.concatenate([part[np.ptp(prints[part], axis=1).max(1) <= _LEVELS] for part in parts])
-    links = coo_array((np.ones(len(same)), same.T), shape=(len(prints),) * 2)
-    return connected_components(links, directed=False)[1][places.ravel()]
+def _originals(photos: Sequence[Any]) -> list[int]:
+    """For each photo the position of the one that it is a copy of, or its own."""
+    found = progress(ahead(lambda photo: _once(_print, photo), photos), "Looking for duplicates", len(photos))
+    prints = {at: each for at, each in enumerate(found) if each}
+    originals, digests = list(range(len(photos))), Counter(each.digest for each in prints.values())
+    firsts: dict[bytes, int] = {}
+    for at, each in prints.items():
+        if digests[each.digest] > 1 and (pixels := _once(_digest_in_full, photos[at])):
+            originals[at] = firsts.setdefault(pixels, at)
+    for copy, better in _likely_pairs({at: each for at, each in prints.items() if originals[at] == at}):
+        if _once(_is_made_from, photos[copy], photos[better]):
+            originals[copy] = originals[better]
+    return [originals[at] for at in originals]
 
 
-def _fingerprint(sample: Sample) -> np.ndarray:
-    """A grey thumbnail, and then a coarse one in colour."""
-    source = sample.image() if callable(sample.image) else sample.image
-    small = open_image(source, LEAST_SIDE).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=8)
-    return np.frombuffer(small.convert("L").tobytes() + small.reduce(_SIDE // _COARSE_SIDE).tobytes(), np.uint8)
+def _likely_pairs(prints: dict[int, _Print]) -> Iterator[tuple[int, int]]:
+    """Pair each photo with the most alike of those of a higher quality, the best photos first."""
+    if len({each.quality for each in prints.values()}) < 2:
+        return
+    positions = sorted(prints, key=lambda at: prints[at].quality, reverse=True)
+    thumbnails = np.stack([np.frombuffer(prints[at].thumbnail, np.uint8) for at in positions])
+    quarters = thumbnails.reshape(-1, 2, _SIDE // 2, 2, _SIDE // 2, 3).mean((2, 4), np.float32).reshape(-1, 12)
+    nearest = KDTree(quarters).query(quarters, _NEIGHBOURS, eps=1, distance_upper_bound=2 * _LEVELS)[1]
+    for row, (at, others) in enumerate(zip(positions, nearest.tolist(), strict=True)):
+        if better := [
+            other for other in others if other < row and prints[positions[other]].quality > prints[at].quality
+        ]:
+            gaps = np.abs(thumbnails[better].astype(np.int16) - thumbnails[row])
+            if gaps[closest := gaps.sum(1).argmin()].max() <= _LEVELS:
+                yield at, positions[better[closest]]
+
+
+def _print(photo: Any) -> _Print:
+    image = open_image(photo, LEAST_SIDE)
+    (width, height), compression = _storage(photo)
+    coarseness = sum(map(sum, compression.get("qtables", {}).values()))
+    thumbnail = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=8)
+    return _Print((width * height, -coarseness), thumbnail.tobytes(), _digest(image))
+
+
+def _storage(photo: Any) -> tuple[tuple[int, int], dict[str, Any]]:
+    """Boxes all count as of one quality: one that is a little larger is no better copy of another."""
+    if isinstance(photo, Crop):
+        return (0, 0), {}
+    return stored_as(photo) if isinstance(photo, str | Path | bytes) else (open_image(photo).size, {})
+
+
+def _digest(image: Image.Image) -> bytes:
+    return hashlib.sha256(image.tobytes()).digest() + str(image.size).encode()
+
+
+def _digest_in_full(photo: Any) -> bytes:
+    return _digest(open_image(photo))
+
+
+def _is_made_from(copy: Any, better: Any) -> bool:
+    """Whether `copy` is nowhere further from `better` than its own compression takes `better` at that spot."""
+    image, source, compression = open_image(copy), open_image(better), _storage(copy)[1]
+    for resampling in _FILTERS[: 1 if source.size == image.size else None]:
+        expected = compressed = source.resize(image.size, resampling)
+        if compression:
+            expected.save(file := io.BytesIO(), "JPEG", **compression)
+            compressed = open_image(file)
+        if (_gaps(image, expected) <= 1.5 * maximum_filter(_gaps(compressed, expected), (3, 3, 1)) + _ROUNDING).all():
+            return True
+    return False
+
+
+def _gaps(first: Image.Image, second: Image.Image) -> np.ndarray:
+    """The largest difference in each block of 8 x 8 pixels, for brightness and for the two channels of colour."""
+    gaps = np.asarray(ImageChops.difference(first.convert("YCbCr"), second.convert("YCbCr")))
+    for axis in (0, 1):
+        gaps = np.maximum.reduceat(gaps, np.arange(0, gaps.shape[axis], 8), axis)
+    return gaps
+
+
+def _once(function: Callable[..., Any], *photos: Any) -> Any:
+    """Call `function`, unless it has seen these files as they are. None for a photo that cannot be read."""
+    with suppress(MVCNError, OSError):
+        if all(isinstance(photo, Path | Crop) for photo in photos):
+            versions = tuple((each.st_ino, each.st_size, each.st_mtime_ns) for each in map(os.stat, photos))
+            return _remembered(function, photos, versions)
+        return function(*(plain_photo(photo() if callable(photo) else photo) for photo in photos))
+
+
+@lru_cache(60_000)  # at 2 kB a photo
+def _remembered(function: Callable[..., Any], photos: tuple[Any, ...], versions: tuple[Any, ...]) -> Any:
+    return function(*photos)
 
 
 def _name(sample: Sample, position: int) -> str:
-    return sample.image.name if isinstance(sample.image, Path) else f"image {position + 1}"
+    return sample.image.name if isinstance(sample.image, Path | Crop) else f"image {position + 1}"

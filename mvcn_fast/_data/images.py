@@ -10,17 +10,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pillow_heif
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
-from mvcn_fast._data.pixels import MAX_PIXELS, TOO_LARGE, check_size, from_array, reduced, upright_rgb
+from mvcn_fast._data.pixels import TOO_LARGE, check_size, cropped, from_array, reduced, upright_rgb
+from mvcn_fast._data.samples import Crop
 from mvcn_fast._errors import MVCNError
-
-__all__ = ["MAX_PIXELS", "find_unreadable", "has_image_suffix", "is_image", "open_image"]
 
 pillow_heif.register_heif_opener()
 
@@ -42,7 +42,8 @@ _OTHER_UNSUPPORTED = ".dcm .exr .hdr .jxl .jxr .psd .svg .tga .xcf"
 _UNSUPPORTED_SUFFIXES = {*_CAMERA_RAW.split(), *_OTHER_UNSUPPORTED.split()}
 _IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES.union(*map(str.split, _SUFFIXES_BY_FORMAT.values()))
 
-Openable = str | Path | bytes | Image.Image | np.ndarray
+Openable = str | Path | Crop | bytes | io.BytesIO | Image.Image | np.ndarray
+"""A torch tensor opens too, and so does a function that returns any of these."""
 
 _SMALL_PIXELS = 16_000_000  # larger images are decoded one at a time, to bound memory
 _ONE_AT_A_TIME = threading.Lock()
@@ -55,16 +56,18 @@ def open_image(source: Openable, min_side: int | None = None, centre: bool = Fal
     """
 
     def finished(image: Image.Image) -> Image.Image:
-        return upright_rgb(image) if min_side is None else reduced(upright_rgb(image), min_side, centre)
+        image = cropped(upright_rgb(image), source.box) if isinstance(source, Crop) else upright_rgb(image)
+        return image if min_side is None else reduced(image, min_side, centre)
 
     try:
         with _quiet_pillow():
-            if isinstance(source, np.ndarray):
-                return finished(from_array(source))
-            if isinstance(source, Image.Image):
-                return finished(source)
-            with _open_header(source) as image:
-                if min_side is not None and image.format in ("JPEG", "MPO"):
+            photo = plain_photo(source() if callable(source) else source)
+            if isinstance(photo, np.ndarray):
+                return finished(from_array(photo))
+            if isinstance(photo, Image.Image):
+                return finished(photo)
+            with _open_header(photo) as image:
+                if min_side is not None and image.format in ("JPEG", "MPO") and not isinstance(source, Crop):
                     image.draft(None, (min_side, min_side))
                 with _ONE_AT_A_TIME if image.width * image.height > _SMALL_PIXELS else nullcontext():
                     result = finished(image)
@@ -72,22 +75,66 @@ def open_image(source: Openable, min_side: int | None = None, centre: bool = Fal
                     image.close()
                 return result
     except Exception as error:  # decoders raise nearly every type on damaged bytes
-        name = source if isinstance(source, str | Path) else getattr(source, "filename", "") or "the image"
+        name = source if isinstance(source, str | os.PathLike) else getattr(source, "filename", "") or "the image"
         raise MVCNError(f"Cannot read {name}: {why_unreadable(error)}.") from error
 
 
-def find_unreadable(paths: Sequence[Path], *, headers_only: bool = False) -> dict[Path, str]:
-    """The reason for each file that `open_image` would refuse. Its header shows all but damage further in."""
+def plain_photo(photo: Any) -> Any:
+    """Turn an open file into its bytes, and a tensor into an array with its channels last. Anything else stays."""
+    if isinstance(photo, io.BytesIO):
+        return photo.getvalue()
+    if isinstance(photo, io.BufferedIOBase) and photo.seekable():
+        photo.seek(0)
+        return photo.read()
+    if isinstance(photo, bytearray | memoryview):
+        return bytes(photo)
+    if isinstance(photo, dict) and photo.keys() == {"bytes", "path"}:  # as Hugging Face stores a photo
+        return photo["bytes"] or photo["path"]
+    if hasattr(photo, "detach"):  # a tensor, told without the cost of importing torch
+        values = (photo.float() if photo.is_floating_point() else photo).numpy(force=True)
+        return values.transpose(1, 2, 0) if values.ndim == 3 and len(values) in (1, 3, 4) else values
+    return photo
 
-    def check(path: Path) -> str | None:
-        try:
-            with _quiet_pillow(), _open_header(path) if headers_only else open_image(path, min_side=1):
+
+def is_in_memory(photo: Any) -> bool:
+    """Whether what `plain_photo` returned is a photo itself, and not a file's name or some other value."""
+    return isinstance(photo, bytes | Image.Image) or (isinstance(photo, np.ndarray) and photo.ndim > 1)
+
+
+def check_readable(photo: Any, *, header_only: bool = False) -> str | None:
+    """The reason why `open_image` would refuse `photo`, if any. A header shows all but damage further in."""
+    try:
+        if header_only and not isinstance(photo, Crop):
+            with _quiet_pillow(), _open_header(photo):
                 return None
-        except Exception as error:
-            return why_unreadable(error)
+        open_image(photo, min_side=1)
+    except Exception as error:
+        return why_unreadable(error)
+    return None
 
+
+def find_unreadable(paths: Sequence[Any], *, headers_only: bool = False) -> dict[Any, str]:
+    """The reason for each file or box that `open_image` would refuse."""
+    check = partial(check_readable, header_only=headers_only)
     reasons = map(check, paths) if headers_only else ahead(check, paths)
     return {path: reason for path, reason in zip(paths, reasons, strict=True) if reason}
+
+
+def stored_as(photo: Any) -> tuple[tuple[int, int], dict[str, Any]]:
+    """The size of a file's photo as stored and, for a JPEG, the options of `Image.save` that compress alike."""
+    with _quiet_pillow(), _open_header(photo) as image:
+        if not isinstance(image, JpegImagePlugin.JpegImageFile):
+            return image.size, {}
+        return image.size, {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
+
+
+def placeholder(start: bytes) -> str | None:
+    """What a file that begins so is, where a download has left it in place of the real one."""
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, so fetch the file itself with `git lfs pull`"
+    if start.lstrip().lower().startswith(b"<!doctype html"):
+        return "a web page, so download the file itself"
+    return None
 
 
 def has_image_suffix(name: str) -> bool:
@@ -97,13 +144,7 @@ def has_image_suffix(name: str) -> bool:
 
 def is_image(path: Path) -> bool:
     """Whether the file is meant as an image, by its name or else by its first bytes: downloads often lack a suffix."""
-    if has_image_suffix(path.name):
-        return True
-    try:
-        with _quiet_pillow(), _open_header(path):
-            return True
-    except Exception as error:
-        return why_unreadable(error) == TOO_LARGE
+    return has_image_suffix(path.name) or check_readable(path, header_only=True) in (None, TOO_LARGE)
 
 
 @contextmanager
@@ -120,9 +161,9 @@ def _quiet_pillow() -> Iterator[None]:
 
 
 @contextmanager
-def _open_header(source: str | Path | bytes) -> Iterator[Image.Image]:
-    if not isinstance(source, str | Path | bytes):
-        raise MVCNError(f"got a {type(source).__name__}, not a path, bytes, a PIL image or an array")
+def _open_header(source: Any) -> Iterator[Image.Image]:
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise MVCNError(f"got a {type(source).__name__}, not a path, bytes, a PIL image, an array or a tensor")
     if not isinstance(source, bytes):
         source = Path(source)
         status = source.stat()
@@ -135,12 +176,12 @@ def _open_header(source: str | Path | bytes) -> Iterator[Image.Image]:
     Image.init()
     # Only these formats: some of Pillow's others, such as EPS, hand the file to another program.
     formats = [name for name in _SUFFIXES_BY_FORMAT if name in Image.OPEN]
-    with (
-        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-        Image.open(file, formats=formats) as image,
-    ):
-        check_size(*image.size)
-        yield image
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        if instead := placeholder(file.read(64)):
+            raise MVCNError(instead)
+        with Image.open(file, formats=formats) as image:
+            check_size(*image.size)
+            yield image
 
 
 def why_unreadable(error: BaseException) -> str:

@@ -96,6 +96,11 @@ def held_out(splits: Iterable[Split]) -> list[Sample]:
     return samples
 
 
+def old_photos(splits: Iterable[Split]) -> list[Sample]:
+    """The photos to learn old classes from: of each split its validation set, or else its training set."""
+    return [sample for split in splits for sample in split.valid or split.train]
+
+
 def _list(data: Any, options: ReadingOptions) -> Listing:
     if hasattr(data, "itertuples"):  # a DataFrame, told without the cost of importing pandas
         return read_frame(data, options)

@@ -1,6 +1,7 @@
 """Bring pixels of any mode, depth, size and orientation to upright 8-bit RGB."""
 
 import io
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -40,7 +41,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 def _to_rgb(image: Image.Image, original: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image)
-        grey = _to_8_bits(values, declared_bits(original))
+        grey = _from_numbers(values) if image.mode == "F" else narrowed(values, declared_bits(original))
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
@@ -57,23 +58,40 @@ def from_array(values: np.ndarray) -> Image.Image:
     if values.ndim != 2 and not (values.ndim == 3 and values.shape[2] in (2, 3, 4)):
         raise MVCNError(f"an array must be height x width, with up to 4 channels last, not {values.shape}")
     check_size(*values.shape[:2])
-    return Image.fromarray(_to_8_bits(values))
+    if values.dtype != np.uint8:
+        values = narrowed(values) if values.dtype.str[1:] == "u2" else _from_numbers(values)
+    return Image.fromarray(values)
 
 
-def _to_8_bits(values: np.ndarray, bits: int | None = None) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    low, high = values.min(), values.max()
-    if values.dtype.kind in "iu" and values.itemsize > 1 and low >= 0 and high < 2**16:
-        return narrowed(values, bits)
-    if not (low >= 0 and high <= 255):
-        raise MVCNError(f"its values run from {low:g} to {high:g}, so save it with 8 or 16 unsigned bits a channel")
-    scale = 255.0 if values.dtype.kind in "fb" and high <= 1 else 1.0
-    return np.rint(values * scale).astype(np.uint8)
+def cropped(image: Image.Image, box: Sequence[float]) -> Image.Image:
+    """The part of `image` that lies in a `Crop`'s box. A detector's boxes may reach past the edge."""
+    sides = np.array(image.size * 2)
+    edges = np.multiply(box, sides if max(box) <= 1 else 1)
+    left, top, right, bottom = np.clip(np.rint(edges), 0, sides).astype(int).tolist()
+    if left >= right or top >= bottom:
+        raise MVCNError(f"its box holds none of the photo's {image.width} x {image.height} pixels")
+    return image.crop((left, top, right, bottom))
 
 
-# 14 is left out: a true 16-bit photo may well stay under a quarter of its range, but under a sixteenth it is black.
-_UNDECLARED_BITS = (8, 10, 12, 16)
+def _within(values: np.ndarray, low: float, high: float) -> bool:
+    """Whether 99% of the values lie in the range, so that hot pixels and overshoot decide nothing."""
+    return int(np.count_nonzero((values < low) | (values > high))) <= values.size // 100
+
+
+def _from_numbers(values: np.ndarray) -> np.ndarray:
+    """Scale values whose type has no range of its own: from 0 to 1 or from 0 to 255, and nothing in between."""
+    is_whole = values.dtype.kind in "iu" or (values.max() > 1 and np.array_equal(values, np.rint(values)))
+    if np.isfinite(values).all():
+        if not is_whole and _within(values, -0.1, 1.25):
+            return np.rint(np.clip(values, 0, 1) * 255.0).astype(np.uint8)
+        if _within(values, -16, 272) and (is_whole or not _within(values, -16, 16)):
+            return np.rint(np.clip(values.astype(np.float32), 0, 255)).astype(np.uint8)
+    raise MVCNError(
+        f"its values run from {values.min():g} to {values.max():g}, so give it unnormalised, from 0 to 1 or with 8 bits"
+    )
+
+
+BITS_VARIABLE = "MVCN_PIXEL_BITS"
 _S_MAX_SAMPLE_VALUE = 341
 _WIDE_COLOUR = re.compile(r"RGB[AX]?;16[BLN]|[RGBA]")  # a single letter is one plane of a TIFF
 _NATIVE = "L" if sys.byteorder == "little" else "B"
@@ -88,17 +106,30 @@ def declared_bits(image: Image.Image) -> int | None:
         # Other values are the photo's own maximum.
         if bits := next((bits for bits in range(8, 17) if np.all(np.equal(tags.get(tag, 0), 2**bits - 1))), None):
             return bits
-    # Editors write these, and use the whole range.
-    return 16 if image.info.get("icc_profile") or "transparency" in image.info else None
+    # Editors write these, and use the whole range. Pillow stretches the two formats to it.
+    is_whole = image.info.get("icc_profile") or "transparency" in image.info or image.format in ("PPM", "JPEG2000")
+    return 16 if is_whole else None
 
 
 def narrowed(values: np.ndarray, declared: int | None = None) -> np.ndarray:
-    """The top 8 of the bits in use: the declared ones, or else the fewest usual ones that hold the values."""
-    high = int(values.max())
-    bits = declared if declared and high < 2**declared else next(each for each in _UNDECLARED_BITS if high < 2**each)
-    if bits != declared and 8 < bits < 16 and not (values % 257).any():
-        bits = 16  # a dark 8-bit photo that was scaled up
-    return (values >> (bits - 8)).astype(np.uint8)
+    """The top 8 of the bits in use: those that the file declares, or else that the user states, or else all 16."""
+    if not _within(values, 0, 2**16 - 1):
+        raise MVCNError(f"its values run from {values.min()} to {values.max()}, so save it with 8 or 16 unsigned bits")
+    bits = declared if declared and _within(values, 0, 2**declared - 1) else _stated_bits()
+    if bits and not _within(values, 0, 2**bits - 1):
+        raise MVCNError(f"it has more than the {bits} bits that {BITS_VARIABLE} states")
+    if not bits and _within(values, 0, 2**12 - 1) and (values % 257).any():  # but for an 8-bit photo, stretched
+        raise MVCNError(
+            f"it would be black with 16 bits, and does not say how many it uses, so state that as in {BITS_VARIABLE}=12"
+        )
+    bits = bits or 16
+    return (np.clip(values, 0, 2**bits - 1) >> (bits - 8)).astype(np.uint8)
+
+
+def _stated_bits() -> int | None:
+    if (text := os.environ.get(BITS_VARIABLE)) and text not in map(str, range(8, 17)):
+        raise MVCNError(f"{BITS_VARIABLE} must be a number from 8 to 16, not {text!r}")
+    return int(text) if text else None
 
 
 def with_colour_narrowed(image: Image.Image) -> Image.Image:
@@ -109,14 +140,15 @@ def with_colour_narrowed(image: Image.Image) -> Image.Image:
     image.fp.seek(0)
     data, declared = image.fp.read(), declared_bits(image)
     upper = _decoded(data, image.tell(), low_bytes=False)
-    highest = max(high for _, high in upper.getextrema()[:3])  # type: ignore[misc]
-    if declared == 16 or (declared is None and highest >= 2 ** (12 - 8)):
+    bits = declared or _stated_bits()
+    if bits == 16 or not (bits or _within(np.asarray(upper)[..., :3], 0, 2 ** (12 - 8) - 1)):
         return upper
     if image.tile[0].codec_name == "libtiff" and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:  # type: ignore[attr-defined]
         raise MVCNError("its compressed colour planes hold under 16 bits, so save it with 8 bits or uncompressed")
     values = np.asarray(upper).astype(np.uint16) << 8 | np.asarray(_decoded(data, image.tell(), low_bytes=True))
-    colour, alpha = values[..., :3], values[..., 3:]  # an opaque alpha may fill all 16 bits
-    upper.frombytes(np.dstack([narrowed(part, declared) for part in (colour, alpha) if part.size]).tobytes())
+    alpha = values[..., 3:]  # it may fill all 16 bits, however few the colours have
+    alpha = narrowed(alpha, bits if bits and alpha.max(initial=0) < 2**bits else 16)
+    upper.frombytes(np.dstack([narrowed(values[..., :3], declared), alpha]).tobytes())
     return upper
 
 

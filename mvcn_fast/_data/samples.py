@@ -1,6 +1,7 @@
 """Labelled images, as the readers return them."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,8 +13,41 @@ _LONGEST_ITEM = 300  # has room for a long path with its cause, but not for a ce
 
 
 @dataclass(frozen=True)
+class Crop:
+    """A box in a photo's file. `os.fspath` gives the file, and `str` a name that `photo_named` reads back."""
+
+    path: Path
+    box: tuple[float, ...]
+    """Left, top, right and bottom in the upright photo: pixels or, where none is over 1, shares of its sides."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return f"{self.path}#box={','.join(f'{edge:g}' for edge in self.box)}"
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(str(self))
+
+
+_BOX = re.compile(r"#box=((?:-?\d+(?:\.\d+)?(?:e-\d+)?(?:,|$)){4})$")
+
+
+def name_and_box(text: str) -> tuple[str, tuple[float, ...]]:
+    """Split what `str` gives for a `Crop`. The box is empty for a plain name."""
+    found = _BOX.search(text)
+    return (text[: found.start()], tuple(map(float, found[1].rstrip(",").split(",")))) if found else (text, ())
+
+
+def photo_named(text: str) -> Path | Crop:
+    name, box = name_and_box(text)
+    return Crop(Path(name), box) if box else Path(name)
+
+
+@dataclass(frozen=True)
 class Sample:
-    image: Any  # a Path, or anything that `open_image` takes
+    image: Any  # a Path, a Crop, or anything else that `open_image` takes
     label: str
 
     def __fspath__(self) -> str:

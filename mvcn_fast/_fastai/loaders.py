@@ -12,7 +12,7 @@ from fastai.data.core import DataLoaders, Datasets
 from fastai.data.transforms import Categorize, EncodedMultiCategorize, MultiCategorize
 from fastai.torch_core import defaults
 
-from mvcn_fast._data.listing import held_out, read_split
+from mvcn_fast._data.listing import held_out, old_photos, read_split
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._devices import best_device, default_workers, usable_device, workers_fork
 from mvcn_fast._errors import MVCNError
@@ -90,9 +90,18 @@ def read_data(data: Any, **options: Any) -> Split:
 
 
 def read_held_out(data: Any, classes: Classes, **options: Any) -> list[Sample]:
-    """Images of known classes from one source or a list of them: of each, its validation set if it has one."""
-    sources = data if isinstance(data, (list, tuple)) else [data]
-    return classes.respelt(held_out(read_data(source, allow_conflicts=True, **options) for source in sources))
+    """Photos to score, from one source or a list: of each its validation set, or else its test set, or else all."""
+    return classes.respelt(held_out(_splits(data, options)))
+
+
+def read_old_photos(data: Any, classes: Classes, **options: Any) -> list[Sample]:
+    """Photos to learn from, as `base_data` has them: like `read_held_out`, but never a test set."""
+    return classes.respelt(old_photos(_splits(data, options)))
+
+
+def _splits(data: Any, options: dict[str, Any]) -> list[Split]:
+    sources = data if isinstance(data, list | tuple) else [data]
+    return [read_data(source, allow_conflicts=True, **options) for source in sources]
 
 
 def sources_of(dls: DataLoaders, most: int | None = None) -> list[Any]:

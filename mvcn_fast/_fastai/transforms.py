@@ -10,9 +10,8 @@ import torch
 from fastai.torch_core import TensorImage
 from fastai.vision.core import PILImage, PILImageBW
 from fasttransform import Transform, compose_tfms
-from torch import Tensor
 
-from mvcn_fast._data.images import open_image
+from mvcn_fast._data.images import open_image, plain_photo
 from mvcn_fast._data.pixels import from_array
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._fastai.columns import Columns
@@ -31,8 +30,7 @@ class Opener(Transform):
         if isinstance(item, pd.Series):
             return self.columns.photo(item)
         source = item.image if isinstance(item, Sample) else item
-        source = source() if callable(source) else source
-        return PILImage.create(source) if isinstance(source, Tensor) else source
+        return plain_photo(source() if callable(source) else source)
 
 
 class OpenImage(Opener):
@@ -66,7 +64,7 @@ class OpenAsBase(Opener):
                 file.write_bytes(source)
             else:  # with any transparency, as its own file would have it
                 image = from_array(source) if isinstance(source, np.ndarray) else source
-                (image if image.mode in ("L", "LA", "RGBA") else open_image(image)).save(file)
+                (image if getattr(image, "mode", "") in ("L", "LA", "RGBA") else open_image(image)).save(file)
             return compose_tfms(file, self.steps)
 
 

@@ -53,13 +53,19 @@ SAVED = {
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 16])
 @pytest.mark.parametrize("form", SAVED)
-def test_unscaled_values_give_the_8_bit_photo(form, bits):
+def test_unscaled_values_give_the_8_bit_photo(form, bits, monkeypatch):
+    if bits < 16:
+        for pixels in (GREY, COLOUR):
+            with pytest.raises(MVCNError, match=r"does not say how many.*MVCN_PIXEL_BITS=12"):
+                open_image(SAVED[form](in_bits(pixels, bits)))
+        monkeypatch.setenv("MVCN_PIXEL_BITS", str(bits))
     assert np.array_equal(seen(SAVED[form](in_bits(GREY, bits)))[:, :, 0], GREY)
     assert np.array_equal(seen(SAVED[form](in_bits(COLOUR, bits))), COLOUR)
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])
-def test_other_layouts(bits, tmp_path):
+def test_other_layouts(bits, tmp_path, monkeypatch):
+    monkeypatch.setenv("MVCN_PIXEL_BITS", str(bits))
     values = in_bits(COLOUR, bits)
     opaque = np.dstack([values, np.full_like(GREY, 65535, np.uint16)])
     png = png_bytes(96, 64, 16, [row.astype(">u2").tobytes() for row in values])
@@ -74,7 +80,6 @@ def test_a_dark_photo_stays_dark_where_the_file_declares_its_bits():
     for pixels in (GREY // 8, COLOUR // 8):
         declared = tiff(in_bits(pixels, 12), tags={MAX_SAMPLE_VALUE: 4095})
         assert np.array_equal(seen(declared), seen(pixels))
-        assert seen(tiff(in_bits(pixels, 12))).mean() == pytest.approx(4 * pixels.mean(), rel=0.02)
     assert seen(tiff(in_bits(GREY, 12), tags={MAX_SAMPLE_VALUE: 65535})).max() == GREY.max() // 16
     assert np.array_equal(seen(tiff(in_bits(GREY, 14), tags={MAX_SAMPLE_VALUE: 16383})), seen(GREY))
     assert seen(tiff(np.zeros((1, 2)), tags={258: 12}, data=bytes.fromhex("0a0140")))[0, :, 0].tolist() == [10, 20]
@@ -91,7 +96,7 @@ def test_a_dim_16_bit_photo_is_not_brightened(divisor):
 
 
 def test_an_image_that_the_user_opened_gives_the_same_every_time(tmp_path):
-    (tmp_path / "a.tif").write_bytes(tiff(in_bits(COLOUR, 12)))
+    (tmp_path / "a.tif").write_bytes(tiff(in_bits(COLOUR, 12), tags={MAX_SAMPLE_VALUE: 4095}))
     with Image.open(tmp_path / "a.tif") as image:
         assert np.array_equal(seen(image), COLOUR) and np.array_equal(seen(image), COLOUR)
 
@@ -100,3 +105,35 @@ def test_compressed_planes_are_read_only_with_all_16_bits():
     assert np.array_equal(seen(tiff(in_bits(COLOUR, 16), deflate=True, planar=True)), COLOUR)
     with pytest.raises(MVCNError, match="compressed colour planes"):
         open_image(tiff(in_bits(COLOUR, 12), deflate=True, planar=True))
+
+
+@pytest.mark.parametrize("pixels", [GREY, COLOUR, GREY // 8])
+def test_a_hot_pixel_changes_no_other(pixels, monkeypatch):
+    values = in_bits(pixels, 12)
+    values[0, 0] = 65535
+    assert np.array_equal(seen(tiff(values, tags={MAX_SAMPLE_VALUE: 4095}))[1:], seen(pixels)[1:])
+    with pytest.raises(MVCNError, match="does not say how many"):
+        open_image(tiff(values))
+    monkeypatch.setenv("MVCN_PIXEL_BITS", "12")
+    assert np.array_equal(seen(tiff(values))[1:], seen(pixels)[1:])
+
+
+@pytest.mark.parametrize(("stated", "cause"), [("10", "more than the 10 bits"), ("twelve", "from 8 to 16")])
+def test_stated_bits_that_cannot_be_right(stated, cause, monkeypatch):
+    monkeypatch.setenv("MVCN_PIXEL_BITS", stated)
+    with pytest.raises(MVCNError, match=cause):
+        open_image(in_bits(GREY, 12))
+
+
+@pytest.mark.parametrize(("scale", "stray"), [(255, 1.02), (255, 900), (255, -0.03), (1, 256.5)])
+def test_a_stray_value_in_a_float_photo_changes_no_other(scale, stray, tmp_path):
+    values = GREY.astype(np.float32) / scale
+    values[0, 0] = stray
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    assert np.array_equal(seen(tmp_path / "a.tif")[1:], seen(GREY)[1:])
+
+
+@pytest.mark.parametrize("values", [GREY / 50, GREY * 16.0, GREY / 127.5 - 1, GREY.astype(np.int64) * 16])
+def test_numbers_on_another_scale_are_refused(values):
+    with pytest.raises(MVCNError, match="values run from"):
+        open_image(values)

@@ -1,3 +1,4 @@
+import io
 import pickle
 import subprocess
 import sys
@@ -6,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from odd_photos import KINDS, picture, png_bytes, tolerance, write_pair
 from PIL import Image
 
 from mvcn_fast._data.images import find_unreadable, open_image
+from mvcn_fast._data.samples import Crop, photo_named
 from mvcn_fast._errors import MVCNError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -59,6 +62,10 @@ def test_transparent_value_of_16_bit_grey(tmp_path):
         lambda pixels: pixels.astype(np.uint16) * 257,
         lambda pixels: np.dstack([pixels, np.full_like(pixels[:, :, 0], 255)]),
         np.asfortranarray,
+        torch.tensor,
+        lambda pixels: torch.tensor(pixels).permute(2, 0, 1),
+        lambda pixels: (torch.tensor(pixels).permute(2, 0, 1) / 255).requires_grad_(),
+        lambda pixels: Image.fromarray(pixels).save(file := io.BytesIO(), "PNG") or file,
     ],
 )
 def test_arrays(convert):
@@ -73,6 +80,7 @@ def test_arrays(convert):
         (np.full((8, 8), -2.0), "values run from -2"),
         (np.full((8, 8), np.nan), "values run from nan"),
         (b"text", "not an image"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS pointer"),
         (None, "got a NoneType"),
     ],
 )
@@ -147,3 +155,12 @@ def test_threads_leave_the_settings_of_the_process_alone(tmp_path):
 def test_layer_imports_neither_torch_nor_pandas():
     code = "import sys, mvcn_fast._data.listing, mvcn_fast._data.atomic; print({'torch', 'pandas'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("box", [(24, 16, 96, 48), (0.25, 0.25, 1, 0.75), (24.2, 15.8, 120, 48)])
+def test_a_box_is_cut_from_the_upright_photo(box, tmp_path):
+    crop = Crop(write_pair("orientation_6.png", tmp_path)[0], box)
+    assert difference(open_image(crop), picture().crop((24, 16, 96, 48))) == 0
+    assert photo_named(str(crop)) == crop
+    with pytest.raises(MVCNError, match=r"6\.png#box=100,0,200,9: its box holds none of the photo's 96 x 64"):
+        open_image(Crop(crop.path, (100, 0, 200, 9)))
