@@ -3,26 +3,35 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line, percent, print_json, table
+from mvcn_fast._cli.predict import refuse_hints
 from mvcn_fast._data.atomic import check_output_file, replacing_file
+from mvcn_fast._data.samples import abridge, quoted
 from mvcn_fast._errors import MVCNError
+
+if TYPE_CHECKING:
+    from mvcn_fast._model.evaluation import Model
 
 NOT_GOOD_ENOUGH = 3  # 1 and 2 are for mistakes in the input and in the options
 _MOST_CLASSES, _MOST_LINES = 100, 10
+_GROUPS = {"novel": "new", "base": "old", "mean": "mean"}
 
 
 def evaluate(
-    model: options.Model,
+    model: Annotated[str, Argument(help="Any model that `add` takes, or an .onnx file from `export`.")],
     folders: Annotated[list[Path], Argument(help="Class folders named by label or WordNet id, .zips or tables.")],
     before: Annotated[str | None, Option(help="An earlier model, to show which classes lost and to which.")] = None,
     report: Annotated[Path | None, Option(help="Write it all to this HTML file, with the wrong photos.")] = None,
     min_accuracy: Annotated[float | None, Option(min=0, max=100, help="Exit with 3 below this mean accuracy.")] = None,
+    min_class_accuracy: Annotated[
+        float | None, Option(min=0, max=100, help="Exit with 3 if any class that has photos is below this.")
+    ] = None,
     max_forgetting: Annotated[float | None, Option(min=0, help="Exit with 3 past this loss against --before.")] = None,
     fn_col: options.FileColumn = None,
     label_col: options.LabelColumn = None,
@@ -40,7 +49,7 @@ def evaluate(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Print the accuracy in percent on new classes (novel), on old ones (base), their mean, and by class."""
+    """Print the accuracy in percent on new classes, on old ones, their mean, and by class."""
     from mvcn_fast._data.evaluation_page import evaluation_page
     from mvcn_fast._data.listing import held_out, read_split
 
@@ -57,22 +66,30 @@ def evaluate(
     # Of two models, --arch and its like describe the one that is a file of weights.
     hints, plain = options.model_hints(arch, labels, size, trust_pickle, mean, std), {"trust_pickle": trust_pickle}
     describes_earlier = before is not None and is_weights(before)
-    classifier = open_model(model, device, **(plain if describes_earlier and not is_weights(model) else hints))
-    earlier = None if before is None else open_model(before, device, **(hints if describes_earlier else plain))
+    classifier = _open(model, device, plain if describes_earlier and not is_weights(model) else hints)
+    earlier = None if before is None else _open(before, device, hints if describes_earlier else plain)
     result = evaluation.evaluate(classifier, classifier.classes.respelt(samples), earlier).details()
     if json:
         print_json(result)
     else:
-        print(*(f"{group:6}{percent(result[group]):>6}" for group in ("novel", "base", "mean")), sep="\n", flush=True)
-        # Scripts read those three lines, so the rest joins them only where a comparison was asked for.
-        print(*map(one_line, _details(result)), sep="\n", file=sys.stdout if before else sys.stderr)
+        print(*map(one_line, _details(result)), sep="\n", flush=True)
     if report is not None:
         with replacing_file(report) as draft:
             _check_report(report, overwrite)  # another run may have written it since
             draft.write_text(evaluation_page(f"Evaluation of {Path(model).name}", result), "utf-8", "backslashreplace")
-    if misses := list(_misses(result, min_accuracy, max_forgetting)):
+    if misses := list(_misses(result, min_accuracy, min_class_accuracy, max_forgetting)):
         print(f"Not good enough: {'; '.join(misses)}", file=sys.stderr)
         raise Exit(NOT_GOOD_ENOUGH)
+
+
+def _open(model: str, device: str | None, hints: dict[str, Any]) -> "Model":
+    from mvcn_fast._data.onnx_model import is_onnx
+    from mvcn_fast._model.evaluation import Exported
+
+    if not is_onnx(model):
+        return open_model(model, device, **hints)
+    refuse_hints(hints)
+    return Exported(model, device)
 
 
 def _check_report(report: Path, overwrite: bool) -> None:
@@ -82,7 +99,10 @@ def _check_report(report: Path, overwrite: bool) -> None:
 def _details(result: dict[str, Any]) -> Iterator[str]:
     from mvcn_fast._data.evaluation_page import comparison, lost_to
 
-    known = {group: interval for group, interval in result["intervals"].items() if interval}
+    yield from (f"{name:6}{percent(result[key]):>6}" for key, name in _GROUPS.items())
+    if count := result["remembered"]:
+        yield f"Left out {count} photo{'s' * (count > 1)} that the model learnt from."
+    known = {_GROUPS[key]: interval for key, interval in result["intervals"].items() if interval}
     yield "95% intervals: " + ", ".join(f"{group} {low:.1f} to {high:.1f}" for group, (low, high) in known.items())
     classes = [
         [
@@ -106,9 +126,14 @@ def _details(result: dict[str, Any]) -> Iterator[str]:
         yield from table(["Class", "Before", "After", "Lost to"], rows, _MOST_CLASSES)
 
 
-def _misses(result: dict[str, Any], min_accuracy: float | None, max_forgetting: float | None) -> Iterator[str]:
+def _misses(
+    result: dict[str, Any], min_accuracy: float | None, min_class_accuracy: float | None, max_forgetting: float | None
+) -> Iterator[str]:
     accuracy = next(result[group] for group in ("mean", "novel", "base") if result[group] is not None)
     if min_accuracy is not None and not accuracy >= min_accuracy:
         yield f"the accuracy of {accuracy:.2f} is below {min_accuracy:g}"
+    if weak := [row for row in result["classes"] if row["accuracy"] < (min_class_accuracy or 0)]:
+        listed = abridge([f"{quoted(row['label'])} ({row['right']} of {row['photos']} right)" for row in weak])
+        yield f"the accuracy is below {min_class_accuracy:g} for {listed}"
     if max_forgetting is not None and not result["before"]["forgetting"] <= max_forgetting:
         yield f"the loss of {result['before']['forgetting']:.2f} points is above {max_forgetting:g}"

@@ -1,21 +1,30 @@
 """`mvcn export`."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from mvcn_fast._cli import options
+from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._data.answers import UNKNOWN_RATE
+from mvcn_fast._errors import MVCNError
 
 
 def export(
     model: options.Model,
-    output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
+    output: Annotated[Path, Option("--output", "-o", help="NAME.onnx, or a folder.")],
+    int8: Annotated[
+        list[Path] | None, Option(metavar="PHOTOS", help="Quantise to 8 bits, calibrated on these unlabelled photos.")
+    ] = None,
+    standalone: Annotated[bool, Option("--standalone", help="Take a photo's pixels, and give probabilities.")] = False,
+    opset: Annotated[int | None, Option(min=1, help="The ONNX opset. By default PyTorch's.")] = None,
     familiarity: Annotated[bool, Option("--familiarity", help="Add the outputs familiarity and unknown.")] = False,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
+    skip_unreadable: options.SkipUnreadable = False,
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
@@ -25,13 +34,40 @@ def export(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write one ONNX file with the labels and the preprocessing, checked against onnxruntime."""
-    from mvcn_fast import export_onnx, load_classifier
+    """Write the model to hand on, without its memory of photos: one checked ONNX file, or a folder."""
+    from mvcn_fast._data.listing import readable_images
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    learn = load_classifier(model, device="cpu", **options.model_hints(arch, labels, size, trust_pickle, mean, std))
-    difference = export_onnx(learn, output, overwrite, familiarity=familiarity, unknown_rate=unknown_rate)
+    target, hints = output.expanduser(), options.model_hints(arch, labels, size, trust_pickle, mean, std)
+    if target.suffix.lower() != ".onnx" and not target.is_file():
+        if familiarity or int8 or standalone or opset is not None:
+            raise MVCNError("--familiarity, --int8, --standalone and --opset are for a file: give -o NAME.onnx")
+        return _export_folder(model, hints, output, overwrite, json)
+    photos = readable_images(int8, skip_unreadable) if int8 else None
+
+    from mvcn_fast._model.onnx_export import write_onnx
+
+    for library in ("torch.onnx", "onnxscript"):  # what matters of their logs is raised
+        logging.getLogger(library).setLevel(logging.ERROR)
+    classifier, rate = open_model(model, "cpu", **hints), unknown_rate if familiarity else None
+    written = write_onnx(classifier, target, overwrite, rate, int8=photos, standalone=standalone, opset=opset)
     if json:
-        print_json({"output": str(output), "largest_logit_difference": difference})
+        print_json({"output": str(output), **written._asdict()})
+    elif photos:
+        print(f"Wrote {one_line(output)}. {written.int8_summary()}")
     else:
+        difference = written.largest_logit_difference
         print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
+
+
+def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:
+    from mvcn_fast._model.folder import check_output, save_folder
+    from mvcn_fast._model.opening import as_path
+
+    if as_path(model).resolve() == output.expanduser().resolve():
+        raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")
+    check_output(output.expanduser(), overwrite)
+    save_folder(replace(open_model(model, "cpu", **hints), statistics={}), output.expanduser(), overwrite)
+    if json:
+        print_json({"output": str(output)})
+    else:
+        print(f"Wrote {one_line(output)}, without the memory of photos. Keep the original to teach it further.")

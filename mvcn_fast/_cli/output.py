@@ -1,9 +1,10 @@
 """Results on standard output."""
 
 import json
-import unicodedata
 
 from mvcn_fast._data.samples import printable
+
+_NEVER_WRAPS = 100_000  # columns. A file's name must stay whole, to be copied
 
 
 def print_json(value: object) -> None:
@@ -21,17 +22,14 @@ def percent(value: float | None) -> str:
 
 def table(header: list[str], rows: list[list[str]], most: int | None = None) -> list[str]:
     """Lines with aligned columns after a blank one, or none where there is no row."""
-    shown = [header, *rows[:most]]
-    widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
-    lines = ["  ".join(map(_padded, row, widths)).rstrip() for row in shown]
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 2))
+    for row in [header, *rows[:most]]:
+        grid.add_row(*(Text(one_line(cell)) for cell in row))  # as `Text`, a name is never read as markup
+    console = Console(width=_NEVER_WRAPS, color_system=None, force_jupyter=False)
+    lines = ["".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False)]
     rest = [f"and {len(rows) - most} more, which --json lists"] if most and len(rows) > most else []
     return ["", *lines, *rest] if rows else []
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - _width(text))
-
-
-def _width(text: str) -> int:
-    """Joiners and combining marks take no room on a terminal."""
-    return sum(unicodedata.category(letter) not in ("Cf", "Mn") for letter in one_line(text))

@@ -1,5 +1,6 @@
 """`mvcn predict`."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +14,7 @@ from mvcn_fast._cli import options
 from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
-from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, Sorter, check_unknown_rate, csv_rows
+from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, Answer, Sorter, check_unknown_rate, csv_rows
 from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._errors import MVCNError
 
@@ -55,15 +56,23 @@ def predict(
         for file, answer in zip(files, answers_for(files, top_k, unknown_rate, unreadable), strict=True):
             if file in unreadable:
                 continue
+            if answer.familiarity is None and not printed:
+                print(NO_FAMILIARITY, file=sys.stderr)
             if write:
                 write({"file": str(file), **answer.row()})
             if sorter:
                 sorter.copy(file, None if answer.unknown else answer.label)
             if json:  # one array, written an image at a time
-                print(",\n " if printed else "[", _as_json(file, answer), sep="", end="", flush=True)
+                print(
+                    ",\n " if printed else "[",
+                    dumps({"file": str(file), **answer.record()}),
+                    sep="",
+                    end="",
+                    flush=True,
+                )
             else:
                 classes = ", ".join(f"{label} {probability:.1%}" for label, probability in answer.predictions)
-                print(one_line(f"{file}: {classes}{' (unknown)' * answer.unknown}"), flush=True)
+                print(one_line(f"{file}: {classes}{' (unknown)' * bool(answer.unknown)}"), flush=True)
             printed += 1
         if json and printed:
             print("]", flush=True)
@@ -81,9 +90,8 @@ def _open(
     from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
 
     if is_onnx(model):
-        if any(hints[name] is not None for name in ("arch", "vocab", "size", "mean", "std")):
-            raise MVCNError("an ONNX file describes itself: leave out --arch, --labels, --size, --mean and --std")
-        exported = OnnxModel(Path(model).expanduser(), device)
+        refuse_hints(hints)
+        exported = OnnxModel(model, device)
         return exported.names, exported.predict
     with importing():
         from mvcn_fast._model import predicting
@@ -92,7 +100,6 @@ def _open(
     return classifier.classes.names, partial(predicting.predict, classifier)
 
 
-def _as_json(file: Path, answer: Answer) -> str:
-    return dumps(
-        {"file": str(file), **answer._asdict(), "predictions": [each._asdict() for each in answer.predictions]}
-    )
+def refuse_hints(hints: dict[str, Any]) -> None:
+    if any(value is not None for name, value in hints.items() if name != "trust_pickle"):
+        raise MVCNError("an ONNX file describes itself: leave out --arch, --labels, --size, --mean and --std")

@@ -9,13 +9,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mvcn_fast._data.samples import Crop
 from mvcn_fast._errors import MVCNError
 
 UNKNOWN_RATE = 0.05
+NO_FAMILIARITY = (
+    "This model cannot tell whether a photo is of none of its classes. That needs a second backbone "
+    "(`--second-backbone`), and in an ONNX file `mvcn export --familiarity` too."
+)
 
 
 class Prediction(NamedTuple):
@@ -27,8 +33,10 @@ class Answer(NamedTuple):
     predictions: list[Prediction]
     """The likeliest first."""
     familiarity: float | None
-    """None from an ONNX file that does not hold it."""
-    unknown: bool
+    """None where the model cannot tell, as then is `unknown`."""
+    unknown: bool | None
+    remembered: bool = False
+    """Whether the model learnt from this photo. It is for `evaluate`, and in no output."""
 
     @property
     def label(self) -> str:
@@ -40,15 +48,21 @@ class Answer(NamedTuple):
         further = {f"{key}_{rank}": value for rank, each in enumerate(others, 2) for key, value in each.items()}
         return {**first, "familiarity": self.familiarity, "unknown": self.unknown, **further}
 
+    def record(self) -> dict[str, Any]:
+        """As JSON has it."""
+        predictions = [each._asdict() for each in self.predictions]
+        return {"predictions": predictions, "familiarity": self.familiarity, "unknown": self.unknown}
+
 
 def decide(
     logits: np.ndarray, familiarity: float | None, names: Sequence[str], count: int, unknown_rate: float
 ) -> Answer:
     """Of equal scores the earlier class wins."""
     odds = np.exp(logits.astype(np.float64) - logits.max())
+    probabilities = odds / odds.sum()
     rows = np.argsort(-logits, kind="stable")[:count]
-    predictions = [Prediction(names[row], float(odds[row] / odds.sum())) for row in rows]
-    return Answer(predictions, familiarity, familiarity is not None and familiarity < unknown_rate)
+    predictions = [Prediction(names[row], float(probabilities[row])) for row in rows]
+    return Answer(predictions, familiarity, None if familiarity is None else familiarity < unknown_rate)
 
 
 def check_unknown_rate(rate: float) -> None:
@@ -96,8 +110,14 @@ class Sorter:
             self._folders[name] = next(choice for choice in choices if choice.casefold() not in taken)
             taken.add(self._folders[name].casefold())
 
-    def copy(self, photo: Path, label: str | None) -> None:
-        """None is for an unknown photo. One that is there already is not copied again."""
+    def copy(self, photo: Path | Crop, label: str | None) -> None:
+        """None is for an unknown photo. One that is there already is not copied again. A box is cut out."""
+        if isinstance(photo, Crop):
+            from mvcn_fast._data.images import open_image  # not at the top, since `mvcn --help` imports this file
+
+            with TemporaryDirectory() as scratch:
+                open_image(photo).save(cut := Path(scratch, f"{photo.path.stem}.png"))
+                return self.copy(cut, label)
         folder = self._root / self._folders[label]
         if folder.resolve().parent != self._root:
             raise MVCNError(f"{folder} is a link that leads out of {self._root}: sort into another folder.")

@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fastai.learner import Learner
 
 from mvcn_fast._data.answers import UNKNOWN_RATE
-from mvcn_fast._data.atomic import reserved
+from mvcn_fast._fastai.evaluation import readable_photos
 from mvcn_fast._fastai.learner_adapter import AnyModel, open_model
 from mvcn_fast._fastai.learner_transforms import transforms_for
 from mvcn_fast._fastai.loaders import Device, empty_dls, first_photos
@@ -80,12 +81,31 @@ def export_onnx(
     *,
     familiarity: bool = False,
     unknown_rate: float = UNKNOWN_RATE,
+    int8: Any = None,
+    standalone: bool = False,
+    opset: int | None = None,
 ) -> float:
     """Write an ONNX file from `images` to `logits`, with `labels` and `preprocessing` as JSON in its metadata.
 
-    `familiarity` adds the outputs `familiarity` and `unknown`, as in `classify` with that `unknown_rate`.
-    The file is kept only if onnxruntime agrees with PyTorch. Returns the largest difference between their logits.
+    The file holds no photo's features, and is kept only if it gives the Learner's probabilities on real photos.
+    Returns the largest difference between onnxruntime's logits and PyTorch's, before any quantising.
+
+    - `familiarity`: Add the outputs `familiarity` and `unknown`, as in `classify` with that `unknown_rate`.
+    - `int8`: Photos as `classify` takes them, ten or more. Quantise to 8 bits, calibrated on up to half of them, and
+      print how often the others keep their class.
+    - `standalone`: Go from `photo`, uint8 RGB of shape (height, width, 3), to its `probabilities`.
+    - `opset`: The ONNX opset. By default PyTorch's.
     """
-    classifier = named_classifier_of(learn)
-    with reserved(path):  # from the check of `overwrite` to the write
-        return write_onnx(classifier, Path(path).expanduser(), overwrite, unknown_rate if familiarity else None)
+    written = write_onnx(
+        named_classifier_of(learn),
+        Path(path).expanduser(),
+        overwrite,
+        unknown_rate if familiarity else None,
+        photos=first_photos(learn.dls, _CHECKED_PHOTOS),
+        int8=None if int8 is None else list(readable_photos(int8, skip_unreadable=False).values()),
+        standalone=standalone,
+        opset=opset,
+    )
+    if int8 is not None:
+        print(written.int8_summary())
+    return written.largest_logit_difference

@@ -1,22 +1,44 @@
 """How a classifier does on labelled photos, by itself and against an earlier one."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from mvcn_fast._data.answers import Answer
+from scipy.stats import binomtest
+
+from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
+from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.classes import later_name
+from mvcn_fast._model.classes import Change, Classes, later_name
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.predicting import predict
 
-_STANDARD_ERRORS = 1.96  # for a 95% interval
 
+class Exported(OnnxModel):
+    """An ONNX file, with what a `Classifier` knows of its classes."""
+
+    @cached_property
+    def classes(self) -> Classes:
+        return Classes(self.names, self.metadata.get("aliases", {}), self.metadata.get("added", ()))
+
+    @cached_property
+    def history(self) -> list[Change]:
+        return [Change(**change) for change in self.metadata.get("history", ())]
+
+
+Model = Classifier | Exported
 Rows = list[dict[str, Any]]
 """As `pandas.DataFrame` and JSON take them."""
-Predict = Callable[[Classifier, Sequence[Any]], Iterable[Answer]]
+Predict = Callable[[Any, Sequence[Any]], Iterable[Answer]]
+
+
+def answers(model: Model, photos: Sequence[Any], count: int = 1, rate: float = UNKNOWN_RATE) -> Iterable[Answer]:
+    """`predict`, for an ONNX file too."""
+    return model.predict(photos, count, rate) if isinstance(model, Exported) else predict(model, photos, count, rate)
 
 
 class Figures(NamedTuple):
@@ -38,6 +60,8 @@ class Accuracy(Figures):
     """The commonest first."""
     wrong: Rows
     """The surest mistake first."""
+    remembered: int
+    """How many photos were left out, since the model or the earlier one learnt from them."""
     before: dict[str, Any] | None = None
 
     def details(self) -> dict[str, Any]:
@@ -45,16 +69,24 @@ class Accuracy(Figures):
 
 
 def evaluate(
-    classifier: Classifier, samples: Sequence[Sample], before: Classifier | None = None, predict: Predict = predict
+    classifier: Model, samples: Sequence[Sample], before: Model | None = None, predict: Predict = answers
 ) -> Accuracy:
     """The samples' labels are spelt as the classifier's. Another `predict` may answer from stored features."""
-    shared = None if before is None else _shared_classes(before, classifier, samples)
-    answers = list(predict(classifier, [sample.image for sample in samples]))
+    if isinstance(classifier, Exported) and "added" not in classifier.metadata:
+        warnings.warn(f"{classifier.path} does not say which classes are new, so all count as old", stacklevel=3)
+    shared = {} if before is None else _shared_classes(before, classifier, samples)
+    now = dict(enumerate(predict(classifier, [sample.image for sample in samples])))
+    known = set(shared.values())
+    compared = [at for at, sample in enumerate(samples) if sample.label in known]
+    then = dict(zip(compared, predict(before, [samples[at].image for at in compared]) if shared else (), strict=True))
+    remembered = {at for at, answer in [*now.items(), *then.items()] if answer.remembered}
+    if not (now := {at: answer for at, answer in now.items() if at not in remembered}):
+        raise MVCNError(
+            f"the model learnt from all {len(samples)} of these photos: test it on photos that are new to it"
+        )
     added = {classifier.classes.names[row] for row in classifier.classes.added}
-    photos = Counter(sample.label for sample in samples)
-    right = Counter(
-        sample.label for sample, answer in zip(samples, answers, strict=True) if answer.label == sample.label
-    )
+    photos = Counter(samples[at].label for at in now)
+    right = Counter(answer.label for at, answer in now.items() if answer.label == samples[at].label)
 
     groups = {"novel": photos.keys() & added, "base": photos.keys() - added}
     counts = {
@@ -80,24 +112,27 @@ def evaluate(
     result.classes = sorted(classes, key=lambda row: row["accuracy"])
     wrong = [
         {
-            "file": _file(sample),
+            "file": _file(samples[at]),
             "index": at,
-            "label": sample.label,
+            "label": samples[at].label,
             "predicted": answer.label,
             "probability": answer.predictions[0].probability,
         }
-        for at, (sample, answer) in enumerate(zip(samples, answers, strict=True))
-        if answer.label != sample.label
+        for at, answer in now.items()
+        if answer.label != samples[at].label
     ]
     result.wrong = sorted(wrong, key=lambda row: -row["probability"])
     pairs = Counter((row["label"], row["predicted"]) for row in wrong)
     result.confusions = [{"label": a, "predicted": b, "photos": count} for (a, b), count in pairs.most_common()]
-    if before is not None and shared is not None:
-        result.before = _compared(before, shared, samples, answers, predict)
+    result.remembered = len(remembered)
+    if shared:
+        result.before = _compared(
+            [(samples[at].label, shared.get(then[at].label), now[at].label) for at in then if at in now]
+        )
     return result
 
 
-def _shared_classes(before: Classifier, after: Classifier, samples: Sequence[Sample]) -> dict[str, str]:
+def _shared_classes(before: Model, after: Model, samples: Sequence[Sample]) -> dict[str, str]:
     """From the earlier model's names to today's, through the renames and merges since."""
     is_ancestor = list(after.history[: len(before.history)]) == list(before.history)
     since = after.history[len(before.history) :] if is_ancestor else ()
@@ -110,15 +145,15 @@ def _shared_classes(before: Classifier, after: Classifier, samples: Sequence[Sam
     return names
 
 
-def _compared(
-    before: Classifier, names: dict[str, str], samples: Sequence[Sample], answers: Sequence[Answer], predict: Predict
-) -> dict[str, Any]:
-    known = set(names.values())
-    pairs = [(sample, answer.label) for sample, answer in zip(samples, answers, strict=True) if sample.label in known]
-    earlier = predict(before, [sample.image for sample, _ in pairs])
+def _compared(pairs: Sequence[tuple[str, str | None, str]]) -> dict[str, Any]:
+    """From each photo's class, the earlier model's answer and today's."""
+    if not pairs:
+        raise MVCNError(
+            "the models learnt from every photo of the classes that both have, so there is nothing to compare"
+        )
     outcomes: dict[str, list[tuple[bool, str]]] = {}
-    for (sample, now), then in zip(pairs, earlier, strict=True):
-        outcomes.setdefault(sample.label, []).append((names.get(then.label) == sample.label, now))
+    for label, then, now in pairs:
+        outcomes.setdefault(label, []).append((then == label, now))
     classes: Rows = [
         {
             "label": label,
@@ -130,7 +165,7 @@ def _compared(
         for label, each in sorted(outcomes.items())
     ]
     then_right = sum(was_right for each in outcomes.values() for was_right, _ in each)
-    now_right = sum(now == sample.label for sample, now in pairs)
+    now_right = sum(now == label for label, _, now in pairs)
     return {
         "photos": len(pairs),
         "before": 100 * then_right / len(pairs),
@@ -142,10 +177,8 @@ def _compared(
 
 def _interval(right: int, photos: int) -> tuple[float, float]:
     """Wilson's, which holds for few photos and near 100%."""
-    prior = _STANDARD_ERRORS**2
-    reach = _STANDARD_ERRORS * (right * (photos - right) / photos + prior / 4) ** 0.5
-    low, high = (100 * (right + prior / 2 + sign * reach) / (photos + prior) for sign in (-1, 1))
-    return max(0.0, min(low, 100 * right / photos)), min(100.0, max(high, 100 * right / photos))
+    low, high = binomtest(right, photos).proportion_ci(method="wilson")
+    return 100 * float(low), 100 * float(high)
 
 
 def _of_the_mean(result: Accuracy) -> tuple[float, float] | None:
@@ -159,4 +192,4 @@ def _of_the_mean(result: Accuracy) -> tuple[float, float] | None:
 
 
 def _file(sample: Sample) -> str | None:
-    return os.fspath(sample.image) if isinstance(sample.image, str | os.PathLike) else None
+    return str(sample.image) if isinstance(sample.image, str | os.PathLike) else None

@@ -1,6 +1,7 @@
 """Answers that people can act on: unknown photos, tables, sorted folders, comparisons and exit codes."""
 
 import csv
+import io
 import json
 import shutil
 import sys
@@ -17,6 +18,8 @@ from PIL import Image
 from mvcn_fast import MVCNError, add_classes, classify, evaluate, load_classifier, rename_classes, save_classifier
 from mvcn_fast._cli.app import main
 from mvcn_fast._data.answers import Sorter
+from mvcn_fast._data.samples import Crop
+from mvcn_fast._model import evaluation
 
 NAMES = {"0": "=1+1", "1": "../out", "2": "unknown", "3": "<script>alert(1)</script>"}
 
@@ -121,6 +124,13 @@ def test_sorting_replaces_nothing_and_follows_no_link_out(tmp_path):
         sorter.copy(tmp_path / "a/1.jpg", "linked")
 
 
+def test_sorting_cuts_a_box_out(tmp_path):
+    Image.new("RGB", (40, 30)).save(photo := tmp_path / "shelf.jpg")
+    for box in [(0, 0, 20, 10), (5, 5, 30, 30), (0, 0, 20, 10)]:
+        Sorter(tmp_path / "out", ["a"]).copy(Crop(photo, box), "a")
+    assert sorted(Image.open(file).size for file in tmp_path.glob("out/a/*")) == [(20, 10), (25, 25)]
+
+
 def test_the_details_agree_with_the_answers(model, held_out):
     novel, base, mean = result = evaluate(model, held_out)
     frame = classify(model, held_out)
@@ -137,11 +147,58 @@ def test_the_details_agree_with_the_answers(model, held_out):
 
 
 def test_the_intervals_are_wilsons(model, held_out):
-    from scipy.stats import binomtest
-
     for row in evaluate(model, held_out[1]).classes:
-        expected = binomtest(row["right"], row["photos"]).proportion_ci(method="wilson")
-        assert row["interval"] == pytest.approx([100 * end for end in expected], abs=0.01)
+        share, photos = row["right"] / row["photos"], row["photos"]
+        for end in np.array(row["interval"]) / 100:  # each lies 1.96 of its own standard errors away
+            assert abs(share - end) == pytest.approx(1.96 * np.sqrt(end * (1 - end) / photos), abs=1e-3)
+
+
+def test_photos_that_the_model_remembers_are_left_out(model, digit_model, held_out, mvcn, monkeypatch):
+    whole, predict, is_remembered = (
+        evaluate(model, held_out),
+        evaluation.predict,
+        lambda photo: photo.parent.name == "7",
+    )
+
+    def remembering(classifier, photos, *options):
+        answers = predict(classifier, photos, *options)
+        return [each._replace(remembered=is_remembered(photo)) for photo, each in zip(photos, answers, strict=True)]
+
+    monkeypatch.setattr(evaluation, "predict", remembering)
+    sevens = next(row["photos"] for row in whole.classes if row["label"] == "7")
+    result = mvcn("evaluate", model, *held_out, "--before", digit_model, "--json")
+    assert (result["remembered"], whole.remembered, result["base"]) == (sevens, 0, whole.base)
+    assert {row["label"] for row in result["classes"]} == set("012345689")
+    assert f"Left out {sevens} photos" in mvcn("evaluate", model, *held_out)
+    is_remembered = bool
+    assert "learnt from all" in mvcn("evaluate", model, *held_out, "--min-accuracy", 1, fails=True)
+
+
+def test_a_column_for_each_class(model, held_out):
+    frame = classify(rename_classes(model, {"4": "label"}), held_out[0], probabilities=True, top_k=2)
+    scores = frame.iloc[:, 7:]
+    assert list(scores) == [*"0123", "label (class)", *"56789"] and list(scores.sum(axis=1)) == pytest.approx(
+        [1] * len(frame)
+    )
+    assert list(scores.max(axis=1)) == list(frame.probability) and (scores.idxmax(axis=1) == frame.label).mean() > 0.9
+
+
+def test_classify_takes_open_files_and_tensors(model, held_out):
+    file = next(held_out[0].glob("*/*"))
+    wanted, pixels = classify(model, file).probability[0], torch.from_numpy(np.array(Image.open(file).convert("RGB")))
+    tensor, stream = pixels.permute(2, 0, 1), io.BytesIO(file.read_bytes())
+    for given, count in ((stream, 1), (tensor, 1), (torch.stack([tensor, tensor]), 2), ([stream, tensor], 2)):
+        assert list(classify(model, given).probability) == pytest.approx([wanted] * count, abs=1e-4)
+
+
+def test_one_bad_photo_in_memory_costs_only_its_row(model, held_out):
+    good = next(held_out[0].glob("*/*"))
+    photos = [good.read_bytes(), b"not a photo", good, np.zeros((2, 2, 9))]
+    with pytest.raises(MVCNError, match=r"photo 2 \(not an image"):
+        classify(model, photos)
+    with pytest.warns(UserWarning, match="Skipped.*photo 2.*photo 4"):
+        frame = classify(model, photos, skip_unreadable=True)
+    assert list(frame.index) == [0, 2] and frame.probability[0] == pytest.approx(frame.probability[2])
 
 
 def test_a_comparison_says_which_classes_lost_and_to_which(model, digit_model, held_out, tmp_path, mvcn):
@@ -178,6 +235,8 @@ def test_limits_set_the_exit_status(model, digit_model, held_out, monkeypatch, m
 
     result = evaluate(model, held_out, before=digit_model)
     assert [status("--min-accuracy", result.mean + step) for step in (-0.1, 0.1)] == [0, 3]
+    weakest = result.classes[0]["accuracy"]
+    assert [status("--min-class-accuracy", weakest + step) for step in (0, 0.1)] == [0, 3] and weakest < result.mean
     lost = result.before["forgetting"]
     assert [status("--before", digit_model, "--max-forgetting", lost + step) for step in (0.1, -0.1)] == [0, 3]
     assert "--before" in mvcn("evaluate", model, *held_out, "--max-forgetting", 1, fails=True)

@@ -42,10 +42,10 @@ def test_add_evaluate_predict(mvcn, digit_model, digit_folders, tmp_path):
     accuracy = mvcn("evaluate", model, *held_out, "--json")
     assert (accuracy["novel"], accuracy["base"], accuracy["mean"]) == evaluate(load_classifier(model), held_out)
     assert accuracy["novel"] > 50 and accuracy["base"] > 85
-    assert mvcn("evaluate", model, held_out[0]).split() == [
-        "novel",
+    assert mvcn("evaluate", model, held_out[0]).split()[:6] == [
+        "new",
         f"{accuracy['novel']:.1f}",
-        "base",
+        "old",
         "-",
         "mean",
         "-",

@@ -19,6 +19,11 @@ def test_joiners_are_printed_but_not_what_acts_on_a_terminal():
     assert table(["Class", "n"], [[FLOWERS, "1"]])[1:] == ["Class  n", f"{FLOWERS}   1"]
 
 
+def test_a_table_keeps_names_whole_and_as_text():
+    name = "[bold]:smile:[/x] " + "long " * 60 + "猫"
+    assert table(["Class", "n"], [[name, "1"]])[1:] == [f"Class{' ' * (len(name) - 2)}n", f"{name}  1"]
+
+
 @pytest.mark.parametrize(("encoding", "shown"), [("ascii", rb"\xe9\u732b"), ("cp1252", b"\xe9\\u732b")])
 def test_console_that_cannot_show_a_label(encoding, shown, mvcn, digit_model, tmp_path, monkeypatch):
     mvcn("rename", digit_model, "0", "é猫", "-o", tmp_path / "model")

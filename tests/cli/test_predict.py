@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from mvcn_fast import add_classes, export_onnx, save_classifier
+from mvcn_fast._data.answers import NO_FAMILIARITY
 
 onnx = pytest.importorskip("onnx")
 
@@ -31,17 +32,18 @@ def warned(monkeypatch):
 
 
 def test_an_onnx_file_answers_as_its_folder_does_without_torch(mvcn, models, photos, tmp_path):
-    options = [photos, "--json", "-k", "2", "--unknown-rate", "0.3"]
+    options = [photos, "--json", "-k", "2", "--unknown-rate", "0"]
     wanted = mvcn("predict", models["folder"], *options, "--sort-into", tmp_path / "a")
     without = "import sys; sys.modules.update(torch=None, onnx=None); from mvcn_fast._cli.app import main; main()"
     command = [sys.executable, "-c", without, "predict", models["onnx"], *options, "--sort-into", tmp_path / "b"]
-    found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    assert {answer["unknown"] for answer in wanted} == {True, False}
+    done = subprocess.run([*command, "--csv", tmp_path / "b.csv"], check=True, capture_output=True, text=True)
+    found = json.loads(done.stdout)
+    assert done.stderr.count(NO_FAMILIARITY) == 1 and ",,," in (tmp_path / "b.csv").read_text().splitlines()[1]
     for ours, theirs in zip(found, wanted, strict=True):
         assert ours.pop("predictions") == [pytest.approx(each, abs=1e-3) for each in theirs.pop("predictions")]
-        assert ours == pytest.approx(theirs, abs=1e-3)
+        assert ours == {"file": theirs["file"], "familiarity": None, "unknown": None}
     first, second = ({file.relative_to(tmp_path / x) for file in (tmp_path / x).rglob("*")} for x in "ab")
-    assert first == second
+    assert first == second and not (tmp_path / "b/unknown").exists()
 
 
 def test_the_quick_exit_loses_no_output_and_no_clean_up(mvcn, models, photos, tmp_path):
@@ -52,22 +54,29 @@ def test_the_quick_exit_loses_no_output_and_no_clean_up(mvcn, models, photos, tm
     assert len((tmp_path / "answers.csv").read_text().splitlines()) == 1 + len(lines)
 
 
-def test_other_programs_see_only_the_logits(models):
-    onnx.checker.check_model(model := onnx.load(models["onnx"]), full_check=True)
-    assert [output.name for output in model.graph.output] == ["logits"]
-    assert "Sigmoid" not in {node.op_type for node in model.graph.node}
-
-
-def test_a_file_from_before_familiarity_still_predicts(mvcn, models, photos, tmp_path, warned):
+def test_an_earlier_releases_file_predicts_and_is_said_to_hold_features(mvcn, models, photos, tmp_path, warned):
     model = onnx.load(models["onnx"])
-    onnx.helper.set_model_props(model, {p.key: p.value for p in model.metadata_props if p.key != "familiarity_graph"})
+    kept = {each.key: each.value for each in model.metadata_props if each.key in ("labels", "preprocessing")}
+    onnx.helper.set_model_props(model, {**kept, "familiarity_graph": '"OgA="'})
     onnx.save(model, file := tmp_path / "old.onnx")
-    old = mvcn("predict", file, photos, "--json")
-    assert "no familiarity" in warned[0]
-    assert {(answer["familiarity"], answer["unknown"]) for answer in old} == {(None, False)}
-    assert old[0]["predictions"][0] == pytest.approx(
-        mvcn("predict", models["onnx"], photos, "--json")[0]["predictions"][0]
-    )
+    assert mvcn("predict", file, photos, "--json") == mvcn("predict", models["onnx"], photos, "--json")
+    assert "features of its training photos" in warned[0]
+    assert mvcn("evaluate", file, photos, "--json")["novel"] is None and "which classes are new" in warned[-1]
+
+
+def test_a_failing_provider_leaves_the_json_whole(mvcn, models, photos, monkeypatch):
+    from onnxruntime import InferenceSession
+
+    create, failures = InferenceSession._create_inference_session, [RuntimeError("no such GPU")]
+
+    def failing_once(session, *arguments, **options):
+        session._fallback_providers = ["CPUExecutionProvider"]
+        if failures:
+            raise failures.pop()
+        create(session, *arguments, **options)
+
+    monkeypatch.setattr(InferenceSession, "_create_inference_session", failing_once)
+    assert mvcn("predict", models["onnx"], photos, "--json") and not failures
 
 
 def test_what_is_wrong_with_an_onnx_file_is_named(mvcn, models, photos, tmp_path):

@@ -1,0 +1,60 @@
+"""An ONNX file's preprocessing, in NumPy and inside a standalone graph, against the one that torch runs."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from mvcn_fast._data.onnx_inputs import ExactInputs
+from mvcn_fast._data.onnx_model import open_session
+from mvcn_fast._model.preprocessing import Steps
+
+onnx = pytest.importorskip("onnx")
+
+from mvcn_fast._model.onnx_standalone import make_standalone  # noqa: E402
+
+TENSOR = {"step": "tensor", "divisor": 255}
+
+
+def timm(size=(3, 32, 32), **config):
+    grey = [{"step": "grey"}] * (size[0] == 1)
+    return [*grey, {"step": "timm", "input_size": size, "mean": [0.4] * size[0], "std": [1.0] * size[0], **config}]
+
+
+def resize(method, padding="reflect", side=32):
+    return {"step": "resize", "size": [side, side], "method": method, "padding": padding, "interpolation": "bilinear"}
+
+
+CASES = {
+    "centre": timm(interpolation="bicubic"),
+    "oblong": timm((3, 24, 40)),
+    "grey": timm((1, 32, 32), crop_mode="squash"),
+    "border": timm(crop_mode="border", crop_pct=1.0),
+    "crop": [resize("crop"), TENSOR, {"step": "normalize", "mean": [0.1, 0.2, 0.3], "std": [1.0, 0.9, 0.8]}],
+    "pad": [resize("pad"), TENSOR],
+    "black": [resize("pad", "constant"), TENSOR],
+    "own pixels": [{"step": "crop", "size": [31, 40], "padding": "edge"}, TENSOR],
+    "presized": [resize("squish", side=70), TENSOR, {"step": "resample", "size": [32, 32], "align_corners": False}],
+    "ratios": [
+        resize("crop", side=50),
+        TENSOR,
+        {"step": "resample", "size": [24, 32], "align_corners": True, "ratios": [1.2, 1.5]},
+    ],
+}
+
+
+def inputs_of_a_standalone_graph(steps):
+    text = '<ir_version: 9, opset_import: ["": 18]> flat (float[b, c, h, w] images) => (float[b, n] logits) {%s}'
+    make_standalone(model := onnx.parser.parse_model(text % "logits = Flatten(images)"), steps)
+    model.graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info("images"))
+    session = open_session(model.SerializeToString())
+    return lambda photo: session.run(None, {"photo": np.asarray(photo)})[0][0]
+
+
+@pytest.mark.parametrize("steps", CASES.values(), ids=CASES)
+def test_all_three_give_one_input(steps):
+    in_graph, whole = inputs_of_a_standalone_graph(steps), Image.fromarray(load_sample_image("china.jpg"))
+    for size in [(640, 427), (211, 330), (25, 20), (32, 45), (36, 36), (57, 36)]:
+        wanted = Steps(steps)(photo := whole.resize(size)).numpy()
+        np.testing.assert_allclose(ExactInputs(steps)(photo), wanted, atol=1e-4)
+        np.testing.assert_allclose(in_graph(photo), wanted, atol=2.1 / 255)
