@@ -27,7 +27,7 @@ setup(
     install_requires=settings["requirements"].split(),
     extras_require={
         extra: settings[f"{extra}_requirements"].split()
-        for extra in ("onnx", "ui", "transformers", "distributed", "test", "dev")
+        for extra in ("onnx", "ui", "serve", "transformers", "distributed", "test", "dev")
     },
     entry_points={"console_scripts": settings["console_scripts"].split()},
     packages=find_packages(include=["mvcn_fast*"]),

@@ -13,7 +13,7 @@ LAYERS = [
     {"_ops", "_head", "_devices", "ops", "recipes", "torch"},
     {"_model", "resnet12", "_format_1", "timm", "torchvision", "transformers"},
     {"_fastai", "fastai", "fasttransform"},
-    {"_benchmark", "_cli", "_ui", "benchmark", "plots", "__main__", "fastapi", "starlette", "uvicorn"},
+    {"_benchmark", "_cli", "_serve", "_ui", "benchmark", "plots", "__main__", "fastapi", "starlette", "uvicorn"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 FILES = {

@@ -17,6 +17,7 @@ from mvcn_fast._cli.info import info
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.predict import predict
 from mvcn_fast._cli.pretrain import pretrain
+from mvcn_fast._cli.serve import serve
 from mvcn_fast._cli.startup import skip_teardown
 from mvcn_fast._cli.ui import ui
 from mvcn_fast._data.samples import shorten
@@ -33,7 +34,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (add, ui, predict, evaluate, remove, keep, rename, merge, pretrain, benchmark, export, demo, info):
+for command in (
+    add,
+    ui,
+    predict,
+    evaluate,
+    remove,
+    keep,
+    rename,
+    merge,
+    pretrain,
+    benchmark,
+    export,
+    serve,
+    demo,
+    info,
+):
     app.command()(command)
 
 

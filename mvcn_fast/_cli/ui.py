@@ -34,7 +34,7 @@ def ui(
     """Teach MODEL in the browser: drop photos, see how it does, correct it, and take it away."""
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise MVCNError(f"the page needs {' and '.join(missing)}: install the extra, with `pip install '.[ui]'`")
-    from mvcn_fast._ui.listening import HOST, listener
+    from mvcn_fast._ui.listening import address_of, listener
     from mvcn_fast._ui.workspace import Workspace
 
     name = re.sub(r"\W+", "_", Path(model).resolve().name).strip("_")
@@ -45,7 +45,7 @@ def ui(
         with server_for(
             work, Source(model, arch, labels, size, trust_pickle, device, mean, std), second_backbone
         ) as server:
-            address = f"http://{HOST}:{listening.getsockname()[1]}/?token={work.token()}"
+            address = f"{address_of(listening)}/?token={work.token()}"
             print(f"The page is at {address}")
             print(f"Your work is kept in {one_line(work.folder)}. Press Ctrl+C to stop.", flush=True)
             if not no_browser:  # a browser in the terminal would block, and never be answered

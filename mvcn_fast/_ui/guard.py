@@ -14,10 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # Any port, since an SSH tunnel may have another.
 _LOCAL = re.compile(r"(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
+_STRICT = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -37,6 +38,7 @@ class Guard:
     is_loopback: bool = True
     public: tuple[str, ...] = ()
     """The beginnings of the paths that need no token."""
+    content_policy: str = _STRICT
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
@@ -55,7 +57,7 @@ class Guard:
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
+                for name, value in {**_HEADERS, "Content-Security-Policy": self.content_policy}.items():
                     headers.setdefault(name, value)
             elif is_sending and not message.get("more_body"):
                 # Most clients read only after they have sent all. If we hung up, they would never see the refusal.
@@ -73,7 +75,7 @@ class Guard:
         if self.is_loopback and not _LOCAL.fullmatch(host):
             return _refusal(403, "this server answers only as 127.0.0.1 or localhost")
         # A browser sends no Origin with an image or a link, but says whose page it was on.
-        is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and path != "/"
+        is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and path not in ("/", "/docs")
         if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
             return _refusal(403, "this server does not answer other sites")
         if self.token and not path.startswith(self.public):

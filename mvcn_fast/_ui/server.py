@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from mvcn_fast._ui import api, web
@@ -24,7 +25,8 @@ mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherw
 class Server(uvicorn.Server):
     def __init__(self, session: Session) -> None:
         self._session, self._taking = session, (taking := TakingAway(session))
-        app = web.application({OSError: 400, sqlite3.Error: 400, Exists: 409}, openapi_url=None)
+        app = FastAPI(openapi_url=None)
+        web.word_refusals(app, {OSError: 400, sqlite3.Error: 400, Exists: 409})
         for routes in (api.teaching_routes(session), api.state_routes(session, taking), api.export_routes(taking)):
             app.include_router(routes, prefix="/api")
         app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))

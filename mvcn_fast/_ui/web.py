@@ -22,9 +22,8 @@ class AsciiJSON(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()
 
 
-def application(statuses: Mapping[type[Exception], int], **options: Any) -> FastAPI:
-    """An application that answers each of these exceptions, and a bad request, with its status and message."""
-    app = FastAPI(docs_url=None, redoc_url=None, **options)  # its own docs load scripts from another site
+def word_refusals(app: FastAPI, statuses: Mapping[type[Exception], int]) -> None:
+    """Answer each of these exceptions, and a bad request, with its status and its message."""
 
     def refuse(kind: type[Exception], status: int) -> None:
         async def handler(_: Request, error: Exception) -> Response:
@@ -37,7 +36,6 @@ def application(statuses: Mapping[type[Exception], int], **options: Any) -> Fast
     usual = dict.fromkeys((MVCNError, RequestValidationError, ClientDisconnect, HTTPException), 400)
     for kind, status in {**usual, **statuses}.items():
         refuse(kind, status)
-    return app
 
 
 def _reason(error: Exception) -> str:

@@ -1,0 +1,86 @@
+"""`mvcn serve`."""
+
+import sys
+from contextlib import closing, suppress
+from importlib.util import find_spec
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from mvcn_fast._cli import options
+from mvcn_fast._cli.models import open_model
+from mvcn_fast._cli.predict import refuse_hints
+from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
+from mvcn_fast._errors import MVCNError
+
+if TYPE_CHECKING:
+    from mvcn_fast._serve.batching import Model
+
+_NEEDED = ("fastapi", "fastapi_offline", "python_multipart", "uvicorn")
+
+
+def serve(
+    model: Annotated[str, Argument(help="Any model that `add` takes, or an .onnx file from `export`.")],
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8614,
+    token: Annotated[
+        str | None,
+        Option(envvar="MVCN_TOKEN", help="Clients must send it. Set the variable: options show in the process list."),
+    ] = None,
+    top_k: Annotated[int, Option("--top-k", "-k", min=1, help="The number of classes to give for each photo.")] = 3,
+    unknown_rate: options.UnknownRate = UNKNOWN_RATE,
+    arch: options.Arch = None,
+    labels: options.Labels = None,
+    size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    trust_pickle: options.TrustPickle = False,
+    device: options.Device = None,
+) -> None:
+    """Answer POST /predict with the JSON of `predict`, and pick up MODEL whenever it is saved anew."""
+    if missing := [name for name in _NEEDED if find_spec(name) is None]:
+        raise MVCNError(f"the server needs {', '.join(missing)}: install the extra, with `pip install '.[serve]'`")
+    check_unknown_rate(unknown_rate)
+    if not (is_loopback := _is_loopback(host)) and not token:
+        raise MVCNError(
+            f"other computers could reach {host}, so it needs a token: set MVCN_TOKEN to a long secret, "
+            "which clients then send as `Authorization: Bearer TOKEN`"
+        )
+    if token and not (token.isascii() and token.isprintable() and token == token.strip()):
+        raise MVCNError("a token travels in a header, so it must be plain ASCII with no space or line break round it")
+    from mvcn_fast._serve.app import server_for
+    from mvcn_fast._serve.batching import Watched
+    from mvcn_fast._ui.listening import address_of, listener
+
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
+    with (
+        listener(port, host) as listening,
+        closing(Watched(Path(model).expanduser(), lambda: _open(model, device, hints))) as watched,
+        server_for(watched, top_k, unknown_rate, token, is_loopback) as server,
+    ):
+        if not watched.model.gives_familiarity:
+            print(NO_FAMILIARITY, file=sys.stderr)
+        print(f"Serving at {address_of(listening)}")
+        print("POST a photo to /predict, or see /docs. Press Ctrl+C to stop.", flush=True)
+        with suppress(KeyboardInterrupt):
+            server.run([listening])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _open(model: str, device: str | None, hints: dict[str, Any]) -> "Model":
+    from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
+
+    if is_onnx(model):
+        refuse_hints(hints)
+        return OnnxModel(model, device)
+    from mvcn_fast._serve.torch_model import TorchModel
+
+    return TorchModel(open_model(model, device, **hints))

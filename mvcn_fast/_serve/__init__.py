@@ -1,0 +1,1 @@
+"""`mvcn serve`: predictions over HTTP."""
