@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from mvcn_fast._data.samples import printable
 from mvcn_fast._errors import MVCNError
@@ -195,15 +196,17 @@ def _remove(path: Path) -> None:
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
     """Wait until no other process or thread holds `target`. Blocks may nest, and a killed holder's lock is freed."""
-    from filelock import FileLock, Timeout  # here, since every command imports this module
+    from filelock import FileLock, SoftFileLock  # here, since every command imports this module
 
     path = target.with_name(f".{target.name}.lock")
-    lock = FileLock(path, is_singleton=True)
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        print(printable(f"Waiting for another run to finish with {target}"), file=sys.stderr, flush=True)
-        lock.acquire()
+        lock = _acquired(FileLock(path, is_singleton=True), target)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, *_UNSUPPORTED):
+            raise
+        # Some network drives have no locks. A file stands for one, and filelock breaks it if its maker here has died.
+        path.unlink(missing_ok=True)
+        lock = _acquired(SoftFileLock(path.with_suffix(".held"), is_singleton=True), target)
     try:
         yield
     finally:
@@ -211,3 +214,12 @@ def locked(target: Path) -> Iterator[None]:
             with suppress(OSError):  # Windows cannot delete an open file
                 path.unlink()  # while it is held: filelock does not accept a lock on a deleted file
         lock.release()
+
+
+def _acquired(lock: Any, target: Path) -> Any:
+    try:
+        lock.acquire(blocking=False)
+    except TimeoutError:
+        print(printable(f"Waiting for another run to finish with {target}"), file=sys.stderr, flush=True)
+        lock.acquire()
+    return lock

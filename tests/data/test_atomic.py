@@ -235,10 +235,36 @@ def test_processes_that_read_and_then_write_lose_nothing(tmp_path):
     assert (path.read_text(), os.listdir(tmp_path)) == ("120", ["count"])
 
 
-def test_writers_take_turns(model):
+def refuse_locks(monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+
+
+def test_without_locks_a_killed_run_blocks_no_later_one(model, monkeypatch):
+    code = (
+        "import errno, fcntl, os, sys; from mvcn_fast._data import atomic\n"
+        "def flock(*_): raise OSError(errno.ENOLCK, '')\n"
+        "fcntl.flock = flock\n"
+        "with atomic.reserved(sys.argv[1]): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code, model], check=True)
+    assert len(os.listdir(model.parent)) == 2
+    refuse_locks(monkeypatch, errno.ENOLCK)
+    save(model, NEW, owned={"stale"})
+    assert (read(model), os.listdir(model.parent)) == (NEW, ["model"])
+
+
+@pytest.mark.parametrize("refusal", [None, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_writers_take_turns_with_or_without_locks(model, monkeypatch, refusal):
+    if refusal:
+        refuse_locks(monkeypatch, refusal)
+
     def save_often(text):
         for _ in range(5):
-            save(model, {"weights": text, "config": text, text: text})
+            with reserved(model):
+                save(model, {"weights": text, "config": text, text: text})
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(save_often, "abc"))
