@@ -4,6 +4,8 @@ import io
 import os
 import sys
 import warnings
+from contextlib import nullcontext, redirect_stdout
+from typing import Any
 
 import typer
 
@@ -53,6 +55,20 @@ for command in (
     app.command()(command)
 
 
+class _ResultsOnly:
+    """Standard output for the commands alone. What a library prints, from Python or from C, goes to standard error."""
+
+    def __init__(self) -> None:
+        self._results = sys.stdout
+        if sys.stdout and sys.stdout is sys.__stdout__:  # for good, since a library may print as the process ends
+            self._results = os.fdopen(os.dup(1), "w", 1, self._results.encoding, self._results.errors)
+            os.dup2(2, 1)
+
+    def __getattr__(self, name: str) -> Any:
+        is_ours = sys._getframe(1).f_globals.get("__package__") == __package__
+        return getattr(self._results if is_ours else sys.stderr, name)
+
+
 def run() -> None:
     """`main`, as the whole of a process."""
     try:
@@ -70,8 +86,10 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, for a label that it cannot show
+    is_json = "--json" in sys.argv and "--help" not in sys.argv
     try:
-        app(prog_name="mvcn")
+        with redirect_stdout(_ResultsOnly()) if is_json else nullcontext():
+            app(prog_name="mvcn")
     except (MVCNError, OSError) as error:
         # fastai and torch put their own preamble before an error from a callback or a worker.
         message = str(error).rpartition("\n\t")[2].rpartition("MVCNError: ")[2]

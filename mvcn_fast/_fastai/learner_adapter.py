@@ -1,21 +1,25 @@
 """The adapter for a fastai Learner, live or exported."""
 
-import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import torch
 from fastai.data.transforms import Categorize
-from fastai.learner import Learner, load_learner
+from fastai.learner import Learner
 from fastai.losses import BCEWithLogitsLossFlat
 from torch import nn
 
-from mvcn_fast._errors import MVCNError, briefly
+from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.loaders import has_transform, is_multi_label
 from mvcn_fast._fastai.view import classifier_of
 from mvcn_fast._model.adapters import Adapter, Hints, Opened
 from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.files import check_downloaded
 from mvcn_fast._model.layers import MULTI_LABEL_REASON
-from mvcn_fast._model.opening import is_export, open_classifier, private_copy
+from mvcn_fast._model.opening import is_export, open_classifier
+from mvcn_fast._model.unpickling import TRUST, unpickled
+from mvcn_fast._model.wrappers import private_copy
 
 AnyModel: TypeAlias = str | Path | Learner | nn.Module
 
@@ -49,17 +53,11 @@ def refuse_multi_label(learn: Learner) -> None:
 
 
 def _load_export(path: Path, trust_pickle: bool) -> Learner:
+    check_downloaded(path)
     if not trust_pickle:
-        raise MVCNError(
-            f"{path} is a pickle, and loading one can run any code: "
-            "if you trust it, pass `trust_pickle=True` or `--trust-pickle`"
-        )
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "load_learner")  # the user has just answered that warning
-            learn = load_learner(path)
-    except Exception as error:  # unpickling runs the file's own code, which may raise anything
-        raise MVCNError(f"{path} is damaged, or needs code that is not here ({briefly(error)})") from error
+        raise MVCNError(f"{path} is a pickle, and loading one can run any code: {TRUST}")
+    learn = unpickled(path, partial(torch.load, map_location="cpu", weights_only=False))
     if not isinstance(learn, Learner):
-        raise MVCNError(f"{path} was not written by `learn.export`")
+        raise MVCNError(f"{path} was not written by `learn.export`: if it is from `torch.save`, rename it to .pth")
+    learn.dls.cpu()
     return learn

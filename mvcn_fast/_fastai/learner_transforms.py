@@ -22,6 +22,7 @@ from mvcn_fast._fastai.columns import columns_of
 from mvcn_fast._fastai.transforms import Augment, OpenAsBase, Opener, OpenImage, Preprocess, Transforms
 from mvcn_fast._model.describing import detail_used
 from mvcn_fast._model.preprocessing import Preprocessing, Step, crop_and_flip, probe_image, resizes
+from mvcn_fast._model.unpickling import MissingCode
 
 _SIZED_PHOTOS = 8  # a batch of photos of different sizes would have stopped the training, so a few tell their one size
 
@@ -40,6 +41,12 @@ class LearnerPreprocessing:
     def reads_files(self) -> bool:
         """Whether its own way of opening a file gives other pixels than ours."""
         return isinstance(self.transforms.opening[0], OpenAsBase)
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """As `Steps.assumed`, where it was made from such steps."""
+        made_from = (step.preprocessing for step in self.transforms.after_item if isinstance(step, Preprocess))
+        return getattr(next(made_from, None), "assumed", ())
 
     def item(self, photo: Any) -> Any:
         image = compose_tfms(photo, self.transforms.opening, split_idx=1)
@@ -109,6 +116,8 @@ def _opener(inputs: Any, opened: int) -> Transform:
         try:
             theirs = OpenAsBase(steps=list(inputs.tfms.fs[inputs.infer_idx(file) : opened]))
             return ours if np.array_equal(theirs(file), ours(file)) else theirs
+        except MissingCode:
+            raise
         except Exception:  # their steps take no plain file, so `learn.predict` would not run them on one either
             return ours
 

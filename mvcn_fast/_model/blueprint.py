@@ -4,7 +4,7 @@ import inspect
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -19,6 +19,7 @@ from mvcn_fast._model.adapters import CannotWrite
 
 Blueprint = dict[str, Any]
 _READING = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path")  # timm would read a file
+_TORCHVISION_ARGUMENTS = ("aux_logits", "transform_input", "image_size")  # which its models keep as attributes
 
 
 class ConcatPool(nn.Module):
@@ -95,7 +96,11 @@ def _built(blueprint: Mapping[str, Any]) -> nn.Module:
     if "torchvision" in blueprint:
         if blueprint["torchvision"] not in models.list_models(models):
             raise ValueError(f"torchvision has no classifier {blueprint['torchvision']}")
-        model = models.get_model(blueprint["torchvision"])
+        arguments = {
+            key: value for key, value in blueprint.get("arguments", {}).items() if key in _TORCHVISION_ARGUMENTS
+        }
+        quick = {"init_weights": False} if blueprint["torchvision"] in ("inception_v3", "googlenet") else {}
+        model = models.get_model(blueprint["torchvision"], **arguments, **quick)
         return nn.Sequential(*list(model.children())[: blueprint["cut"]]) if "cut" in blueprint else model
     if "timm_body" in blueprint:
         return TimmBody(build(blueprint["timm_body"]), blueprint["needs_pool"])
@@ -125,11 +130,12 @@ def _as_json(arguments: Mapping[str, Any], owner: str) -> dict[str, Any]:
 
 def _as_torchvision(module: nn.Module) -> Blueprint | None:
     """A whole model, or its first children as `vision_learner` cuts them off."""
-    cut = {"cut": len(module)} if isinstance(module, nn.Sequential) else {}
+    arguments = {name: getattr(module, name) for name in _TORCHVISION_ARGUMENTS if hasattr(module, name)}
+    how = {"cut": len(module)} if isinstance(module, nn.Sequential) else {"arguments": arguments} if arguments else {}
     found = []
     for name in _torchvision_names(module):
         with suppress(CannotWrite):
-            found.append(_as_changed({"torchvision": name, **cut}, module))
+            found.append(_as_changed({"torchvision": name, **how}, module))
             if len(found[-1]["replaced"]) <= 2:  # the head and the first layer
                 break
     return min(found, key=lambda blueprint: len(blueprint["replaced"]), default=None)
@@ -156,12 +162,16 @@ def _as_changed(blueprint: Blueprint, module: nn.Module) -> Blueprint:
     return {**blueprint, "replaced": dict(_differences(built, module))}
 
 
+def without_weights(make: Callable[[], nn.Module]) -> Any:
+    """Weights take seconds to draw. A few architectures, such as RegNet, cannot be built without."""
+    with suppress(RuntimeError), torch.device("meta"):
+        return make()
+    return make().to("meta")
+
+
 @lru_cache(maxsize=8)
 def _skeleton(blueprint: str) -> nn.Module:
-    """Without weights, which take seconds to draw. A few architectures, such as RegNet, cannot be built that way."""
-    with suppress(RuntimeError), torch.device("meta"):
-        return build(json.loads(blueprint))
-    return build(json.loads(blueprint)).to("meta")
+    return without_weights(lambda: build(json.loads(blueprint)))
 
 
 def _differences(built: nn.Module, module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Blueprint]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -45,7 +46,7 @@ class LinearHead(nn.Module):
 
     def features(self, model: nn.Module, images: Tensor) -> Tensor:
         """What the head receives when `model` sees `images`, in float32."""
-        with _recording(model, self.layers + self.seconds, len(self._registered)) as calls:
+        with recording(model, self.layers + self.seconds, len(self._registered)) as calls:
             model(images)
         inputs = {layer: features for layer, features, _ in calls}
         return torch.cat([inputs[layer].flatten(1) for layer in self.layers + self.seconds], 1).float()
@@ -109,24 +110,28 @@ def find_head(model: nn.Module, example: Tensor) -> LinearHead:
     """The layers whose output is the model's, on a batch of inputs. Running it beats guessing from layer names."""
     if isinstance(model, TwoBackboneNetwork):
         return LinearHead(model, [f"first.{name}" for name in find_head(model.first, example).names])
+    if any(isinstance(part, torch.jit.ScriptModule) for part in (model, *model.children())):
+        raise MVCNError(
+            "this model is TorchScript, whose layers cannot be changed: pass the original, "
+            "or its file with the name of its architecture (--arch)"
+        )
     if reason := getattr(model, "why_fixed", None):
         raise MVCNError(reason)
-    candidates = {module: name for name, module in model.named_modules() if _is_linear(module)}
-    with _recording(model, list(candidates), 2) as calls:  # type: ignore[arg-type]
+    candidates = {module: name for name, module in model.named_modules() if is_linear(module)}
+    with recording(model, list(candidates), 2) as calls:
         output = output_of(model, example)
     classifier = model.get_classifier() if hasattr(model, "get_classifier") else model  # type: ignore[operator]
     parts = classifier if isinstance(classifier, tuple) else (classifier,)
-    if not calls or classifier is None or not any(_is_linear(module) for part in parts for module in part.modules()):
+    if not calls or classifier is None or not any(is_linear(module) for part in parts for module in part.modules()):
         raise MVCNError(f"this model has no classification head, so it has no classes to add to: {_AS_A_BACKBONE}")
     if not output.isfinite().all():
         raise MVCNError("the model gives non-finite features (NaN or infinity): its weights may be damaged")
     for last in (calls[-1:], calls[-2:]):
         logits = [result.flatten(1) for _, _, result in last]
-        if all(part.shape == output.shape for part in logits) and torch.allclose(_mean(logits), output, atol=1e-5):
+        if all(part.shape == output.shape for part in logits) and _gives(_mean(logits), output):
             if not all(isinstance(layer.weight, nn.Parameter) for layer, _, _ in last):
                 raise MVCNError("the head's weight is computed, as by `weight_norm`: remove that parametrization")
             return LinearHead(model, [candidates[layer] for layer, _, _ in last])
-    _refuse_activation(calls[-1][2].flatten(1), output)
     raise MVCNError(
         f"this model's output is not that of its last linear layer: remove what follows it or, {_AS_A_BACKBONE}"
     )
@@ -146,13 +151,10 @@ def output_of(model: nn.Module, example: Tensor) -> Tensor:
     return output
 
 
-def _refuse_activation(logits: Tensor, output: Tensor) -> None:
-    if logits.shape != output.shape:
-        return
-    if torch.allclose(logits.sigmoid(), output):
-        raise MVCNError(f"this model ends in a sigmoid, so it is multi-label: {MULTI_LABEL_REASON}")
-    if torch.allclose(logits.softmax(1), output) or torch.allclose(logits.log_softmax(1), output):
-        raise MVCNError("this model ends in a softmax: remove that layer, so that the model returns logits")
+def _gives(logits: Tensor, output: Tensor) -> bool:
+    """As they are or after a softmax, which changes no answer."""
+    endings = [logits.softmax(1), logits.log_softmax(1)] if logits.shape[1] > 1 else []
+    return any(torch.allclose(each, output, atol=1e-5) for each in (logits, *endings))
 
 
 def as_input(images: Tensor, model: nn.Module) -> Tensor:
@@ -175,11 +177,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _recording(model: nn.Module, layers: Sequence[Layer], count: int) -> Iterator[list[tuple[Layer, Tensor, Tensor]]]:
+def recording(model: nn.Module, layers: Sequence[nn.Module], count: int) -> Iterator[list[tuple[Any, Tensor, Tensor]]]:
     """Collect the layer, input and output of the last `count` calls to any of `layers`."""
-    calls: list[tuple[Layer, Tensor, Tensor]] = []
+    calls: list[tuple[Any, Tensor, Tensor]] = []
 
-    def record(layer: Layer, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def record(layer: nn.Module, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         # The copy survives an in-place activation.
         calls[:] = [*calls, (layer, inputs[0], output.clone())][-count:]
 
@@ -190,7 +192,7 @@ def _recording(model: nn.Module, layers: Sequence[Layer], count: int) -> Iterato
         yield calls
 
 
-def _is_linear(module: nn.Module) -> bool:
+def is_linear(module: nn.Module) -> bool:
     pointwise = isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1) and module.groups == 1
     return pointwise or isinstance(module, nn.Linear)
 

@@ -1,7 +1,7 @@
 """Whatever the user calls a model, as a `Classifier` on a private copy."""
 
+import warnings
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,16 @@ from mvcn_fast._data.names import read_names
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, state_dicts
 from mvcn_fast._model.adapters.transformers_models import Processed
+from mvcn_fast._model.assumptions import describe_assumed, with_stated
 from mvcn_fast._model.classes import Classes, named_classes
 from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.files import WEIGHT_SUFFIXES, config_of
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import output_of
-from mvcn_fast._model.lora import merged
+from mvcn_fast._model.logits import giving_logits
 from mvcn_fast._model.preprocessing import Preprocessing, Transformed
-
-_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+from mvcn_fast._model.wrappers import private_copy
+from mvcn_fast._model.wrappers import unwrapped as unwrapped
 
 
 def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = True, **given: Any) -> Classifier:
@@ -34,7 +36,7 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
     if isinstance(given.get("vocab"), Path):
         given["vocab"] = read_names(given["vocab"])
     hints = Hints(**given)
-    opened = _opened(_located(source), hints, [*further, *adapters()])
+    opened = _opened(source := _located(source), hints, [*further, *adapters()])
     network = opened.network.eval()
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in network.parameters()):
         network.float()  # new rows need the precision, and a CPU is slow without it
@@ -57,7 +59,18 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
         return classifier
     if classes is None:
         raise MVCNError("this model does not name its classes: pass them as `vocab=` (--labels), [] for a backbone")
-    return classifier if classes.names or has_placeholder else _as_backbone(classifier)
+    if warning := describe_assumed(classifier):
+        warnings.warn(warning, stacklevel=1)
+    if not classes.names:
+        return classifier if has_placeholder else _as_backbone(classifier)
+    # Only our own edits leave a model with one class.
+    is_ours = "mvcn_fast" in config_of(source) or is_export(source) or not isinstance(source, str | Path | nn.Module)
+    if len(classes.names) == 1 and not is_ours and output_of(network, classifier.example()).numel() == 1:
+        raise MVCNError(
+            "this model has one output, which tells two classes apart: name both with `vocab=` (--labels), "
+            "first the one that it scores low, as in good,faulty"
+        )
+    return giving_logits(classifier)
 
 
 def require_classes(classifier: Classifier, check: bool = False) -> Classifier:
@@ -79,22 +92,6 @@ def as_path(name: str | Path) -> Path:
     return Path(str(name).removeprefix("local-dir:")).expanduser()
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
-    """Without the wrappers of `torch.compile` and `DataParallel`, which compute nothing of their own."""
-    if isinstance(module, _WRAPPERS):
-        return unwrapped(module.module)
-    return unwrapped(module._modules["_orig_mod"]) if "_orig_mod" in module._modules else module  # type: ignore[arg-type]
-
-
-def private_copy(module: nn.Module) -> nn.Module:
-    """With its parts unwrapped too, and any LoRA adapter merged."""
-    module = merged(deepcopy(unwrapped(module)))
-    for parent in module.modules():
-        for name, part in parent.named_children():
-            setattr(parent, name, unwrapped(part))
-    return module
-
-
 def _located(source: Any) -> Any:
     """A folder or a file wins over a name."""
     if isinstance(source, nn.Module):
@@ -102,7 +99,7 @@ def _located(source: Any) -> Any:
     if not isinstance(source, str | Path):
         return source
     path = as_path(source)
-    is_file_name = path.suffix.lower() in (".pkl", *state_dicts.SUFFIXES)
+    is_file_name = path.name.lower().endswith((".pkl", *WEIGHT_SUFFIXES))
     if not path.exists() and (isinstance(source, Path) or source.startswith("local-dir:") or is_file_name):
         raise MVCNError(f"{path} does not exist")
     return path if path.exists() else source
@@ -110,14 +107,22 @@ def _located(source: Any) -> Any:
 
 def _opened(source: Any, hints: Hints, asked: Sequence[Adapter]) -> Opened:
     is_weights = isinstance(source, Path) and state_dicts.is_weights(source)
-    if not is_weights and (hints.arch is not None or hints.size is not None):
-        raise MVCNError("`arch` and `size` (--arch, --size) describe a file of weights, such as a .pth: leave them out")
-    if isinstance(source, Path) and source.is_dir():
+    is_folder = isinstance(source, Path) and source.is_dir()
+    is_stated = any(each is not None for each in (hints.size, hints.mean, hints.std))
+    if not is_weights and hints.arch is not None:
+        raise MVCNError("`arch` (--arch) can only describe a file of weights, such as a .pth: leave it out")
+    if is_stated and is_folder:
+        raise MVCNError(f"{source} states its own preprocessing: leave out --size, --mean and --std")
+    if hints.transform is not None and (hints.mean is not None or hints.std is not None):
+        raise MVCNError("`transform` does the normalising itself: leave out `mean` and `std`")
+    if hints.transform is not None and hints.size is not None and not is_weights:
+        raise MVCNError("`transform` does the resizing itself: leave out `size`")
+    if is_folder:
         return read_folder(source, hints)
     for adapter in asked:
         is_readable = isinstance(source, str | Path | nn.Module) or adapter not in adapters()
         if is_readable and (opened := adapter.open(source, hints)):
-            return opened
+            return with_stated(opened, hints)
     if isinstance(source, Path):
         raise MVCNError(f"{source} is not a model's folder, a file of weights or a fastai .pkl")
     raise MVCNError(f"`base` must be a name, a folder, a file, a Learner or an nn.Module, not {type(source).__name__}")

@@ -20,7 +20,8 @@ from mvcn_fast._errors import MVCNError
 Transform = Callable[[Any], Tensor]
 """From a PIL image to a tensor, as in torchvision."""
 Step = Mapping[str, Any]
-"""As JSON holds it. `steps.py` has the kinds."""
+"""As JSON holds it. `_KINDS` has the kinds."""
+ASSUMABLE = ("size", "mean", "std")
 
 
 class Preprocessing(Protocol):
@@ -66,9 +67,14 @@ def black_and_white(preprocessing: Transform) -> tuple[Tensor, Tensor]:
 class Steps:
     """A `Preprocessing` from its description."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], assumed: Sequence[str] = ()) -> None:
         self._steps = list(steps)
+        self.assumed = tuple(assumed)
+        """Those of `ASSUMABLE` that neither the model nor the user stated. A save settles them."""
         self._functions = [_function(**step) for step in steps]
+
+    def __deepcopy__(self, memo: object) -> "Steps":
+        return self
 
     def __reduce__(self) -> tuple[type, tuple[list[Step]]]:
         return Steps, (self._steps,)
@@ -83,10 +89,10 @@ class Steps:
         return self._steps
 
 
-def timm_steps(config: Mapping[str, Any]) -> Steps:
+def timm_steps(config: Mapping[str, Any], assumed: Sequence[str] = ()) -> Steps:
     """timm's evaluation transform for a data configuration."""
     grey = [{"step": "grey"}] if config["input_size"][0] == 1 else []
-    return Steps([*grey, {"step": "timm", **config}])
+    return Steps([*grey, {"step": "timm", **config}], assumed)
 
 
 def _function(step: str, **arguments: Any) -> Callable[[Any], Any]:

@@ -10,6 +10,7 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.files import read_json
+from mvcn_fast._model.unpickling import TRUST
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<revision>.+))?")
 
@@ -52,6 +53,6 @@ class Published:
         if not (found or trust_pickle):
             raise MVCNError(
                 f"found no {stem}.safetensors in {self.name}. If its weights are in a .bin file, that is a pickle, and "
-                "loading one can run any code: if you trust it, pass `trust_pickle=True` or `--trust-pickle`"
+                f"loading one can run any code: {TRUST}"
             )
         return found

@@ -246,7 +246,7 @@ def damaged_module():
         (plain_module, {"transform": TO_TENSOR, "vocab": "abc"}, "3 names, but the model has 2"),
         (plain_module, {"transform": transforms.Resize(8), "vocab": "ab"}, "into a tensor"),
         (lambda: plain_module(nn.Sigmoid()), {"transform": TO_TENSOR, "vocab": "ab"}, "multi-label"),
-        (lambda: plain_module(nn.LogSoftmax(1)), {"transform": TO_TENSOR, "vocab": "ab"}, "softmax"),
+        (lambda: plain_module(nn.Tanh()), {"transform": TO_TENSOR, "vocab": "ab"}, "last linear layer"),
         (damaged_module, {"transform": TO_TENSOR, "vocab": "ab"}, "non-finite"),
         (lambda: timm.create_model("test_resnet", num_classes=0), {"vocab": "ab"}, "no classes to name"),
         (lambda: timm.create_model("test_resnet", in_chans=4), {}, "4 input channels"),

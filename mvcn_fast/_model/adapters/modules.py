@@ -21,7 +21,9 @@ class ModuleAdapter(Adapter):
         if "network" not in (config := config_of(source)):
             return None
         network = build(config["network"])
-        network.load_state_dict(read_tensors(source / WEIGHTS))
+        (state := network.state_dict()).clear()  # it keeps its version, which MNASNet asks for
+        state.update(read_tensors(source / WEIGHTS))
+        network.load_state_dict(state)
         return Opened(network, named_classes(config["label_names"]), None)
 
     def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any]:

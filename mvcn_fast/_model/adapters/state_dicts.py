@@ -1,26 +1,31 @@
-"""A file of weights alone, with `arch` to say what they are the weights of."""
+"""A file of weights, with `arch` to say what they are the weights of, or a file that holds a whole model."""
 
-import pickle
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torchvision import models
 
-from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._model.adapters import Adapter, Hints, Opened, timm_models, torchvision_models
-from mvcn_fast._model.describing import timm_config
-from mvcn_fast._model.files import read_tensors
-from mvcn_fast._model.preprocessing import timm_steps
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, timm_models, torchvision_models
+from mvcn_fast._model.assumptions import stated_in, usual_for, with_stated
+from mvcn_fast._model.blueprint import without_weights
+from mvcn_fast._model.checkpoint import read_checkpoint
+from mvcn_fast._model.files import WEIGHT_SUFFIXES
+from mvcn_fast._model.layers import output_of
+from mvcn_fast._model.preprocessing import probe_image
+from mvcn_fast._model.wrappers import private_copy
 
-SUFFIXES = (".pth", ".pt", ".safetensors", ".bin", ".ckpt")
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
+Weights = Mapping[str, Tensor]
+_MARK = 1009  # a number of classes that is the width of no other layer, so it shows which tensors are the head's
+_FOR_TRAINING = re.compile(r"(.*\.)?(AuxLogits|aux\d)\.|n_averaged$|\w*(loss|criterion|metric|acc)\w*\.")
+_WHOLE = "save it whole, with `torch.save(model, ...)`, or pass the model itself in Python"
 
 
 class StateDictAdapter(Adapter):
@@ -29,90 +34,136 @@ class StateDictAdapter(Adapter):
     def open(self, source: Any, hints: Hints) -> Opened | None:
         if not (isinstance(source, Path) and is_weights(source)):
             return None
-        if hints.arch is None:
-            raise MVCNError(
-                f"{source} holds weights alone: name their architecture with `arch=` (--arch), such as resnet18, "
-                "and their classes with `vocab=` (--labels)"
-            )
-        weights, misfits = _read(source, hints.trust_pickle), []
-        for model in _candidates(hints.arch, _class_counts(weights), _channels(weights), hints.size):
-            fitted = _with_head_renamed(weights, own := model.state_dict())
-            if not (misfit := _misfit(fitted, own)):
-                model.load_state_dict(fitted)
-                return _at_size(_opened(model, hints), hints.size)
-            misfits.append(misfit)
-        raise MVCNError(
-            f"the weights in {source} are not those of a {hints.arch} ({min(misfits, key=len)[0]}): "
-            "check the architecture and the input size (--arch, --size)"
-        )
+        content, settings = read_checkpoint(source, hints.trust_pickle)
+        stated = stated_in(settings)
+        if isinstance(content, torch.jit.ScriptModule) and hints.arch:
+            opened = _rebuilt(source, content.state_dict(), hints, settings)
+            _check_same(source, opened.network, content, with_stated(opened, hints, stated))
+        elif isinstance(content, nn.Module):
+            if next(content.parameters(), None) is None:
+                raise MVCNError(f"{source} is frozen or quantised, so its weights cannot be read: use the original")
+            module = private_copy(content)
+            opened = next(filter(None, (adapter.open(module, hints) for adapter in adapters())))
+        else:
+            opened = _rebuilt(source, content, hints, settings)
+        if opened.preprocessing is None and hints.transform is None:
+            opened = replace(opened, preprocessing=usual_for(opened.network))
+        return with_stated(opened, hints, stated)
 
 
 ADAPTER = StateDictAdapter()
 
 
 def is_weights(path: str | Path) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES and Path(path).expanduser().is_file()
+    return str(path).lower().endswith(WEIGHT_SUFFIXES) and Path(path).expanduser().is_file()
 
 
-def _read(path: Path, trust_pickle: bool) -> dict[str, Tensor]:
-    """Without the wrapping of a checkpoint, or the prefixes of `DataParallel`, `torch.compile` and Lightning."""
-    try:
-        is_plain = path.suffix.lower() == ".safetensors"
-        content = read_tensors(path) if is_plain else torch.load(path, "cpu", weights_only=not trust_pickle)
-    except pickle.UnpicklingError as error:
+def _rebuilt(source: Path, weights: Weights, hints: Hints, settings: Mapping[str, Any]) -> Opened:
+    arch = _architecture(source, hints.arch, settings)
+    size = (hints.size,) * 2 if hints.size else stated_in(settings).get("size")
+    weights, misfits = {key: tensor for key, tensor in weights.items() if not _FOR_TRAINING.match(key)}, []
+    for make in _makers(arch, size, settings):
+        model, fitted, foreign = _fitted(make, weights)
+        if misfit := _misfit(fitted, model.state_dict(), foreign):
+            misfits.append(misfit)
+        elif foreign:
+            raise MVCNError(
+                f"{source} holds a {arch} with a head or other layers of your own ({foreign[0]}), "
+                f"and weights do not say what is computed between those: {_WHOLE}"
+            )
+        else:
+            (state := model.state_dict()).update(fitted)  # with its version, which MNASNet asks for
+            model.load_state_dict(state)
+            if timm_models.is_timm_model(model):
+                return timm_models.opened(model, hints, assumed=True)
+            return torchvision_models.opened(model, torchvision_models.checked_name(arch))
+    raise MVCNError(
+        f"the weights in {source} are not those of a {arch} ({min(misfits, key=len)[0]}): "
+        f"check the architecture and the input size (--arch, --size). If you changed its layers, {_WHOLE}"
+    )
+
+
+def _architecture(source: Path, given: str | None, settings: Mapping[str, Any]) -> str:
+    """The user's, else the trainer's. The trainer's may add the tag of the weights that it started from."""
+    noted = [name for key in ("arch", "model", "model_name") if isinstance(name := settings.get(key), str)]
+    for name in noted:
+        if (timm.is_model(name) or name in models.list_models(models)) and given in (None, name.partition(".")[0]):
+            return name
+    if given is None:
         raise MVCNError(
-            f"{path} is damaged, or holds more than tensors, and loading that can run any code: "
-            "if you trust it, pass `trust_pickle=True` or `--trust-pickle`"
-        ) from error
-    except (SafetensorError, RuntimeError, EOFError, ImportError, AttributeError, KeyError) as error:
-        raise MVCNError(f"{path} is damaged, or needs code that is not here ({briefly(error)})") from error
-    if isinstance(content, Mapping):
-        content = next((content[key] for key in _CHECKPOINT_KEYS if key in content), content)
-    if isinstance(content, nn.Module):
-        content = content.state_dict()
-    if not (isinstance(content, Mapping) and content and all(map(torch.is_tensor, content.values()))):
-        raise MVCNError(f"{path} holds no state dict, by itself or under {', '.join(_CHECKPOINT_KEYS)}")
-    weights = {re.sub(r"(?<![^.])_orig_mod\.", "", key): tensor for key, tensor in content.items()}
-    while all(key.startswith(("module.", "model.")) for key in weights):
-        weights = {key.partition(".")[2]: tensor for key, tensor in weights.items()}
-    return weights
+            f"{source} holds weights alone: name their architecture with `arch=` (--arch), such as resnet18, "
+            "and their classes with `vocab=` (--labels)"
+        )
+    return given
 
 
-def _class_counts(weights: Mapping[str, Tensor]) -> list[int]:
-    """The rows of what may be the head, by its name, since safetensors sorts the keys. Then none, for a backbone."""
-    heads = [key for key in weights if re.match(r"(fc|heads?|classifier|classif|last_linear)\.(.*\.)?weight$", key)]
-    return [*dict.fromkeys(len(weights[key]) for key in sorted(heads, reverse=True) if weights[key].ndim > 1), 0]
-
-
-def _channels(weights: Mapping[str, Tensor]) -> int:
-    """Those of the one convolution that takes neither three channels nor features."""
-    stems = [
-        key for key in weights if re.match(r"(conv1|conv_stem|stem|patch_embed)\.", key) and weights[key].ndim == 4
-    ]
-    return weights[min(stems)].shape[1] if stems and weights[min(stems)].shape[1] <= 4 else 3
-
-
-def _candidates(arch: str, counts: list[int], channels: int, size: int | None) -> Iterator[nn.Module]:
+def _makers(arch: str, size: tuple[int, int] | None, settings: Mapping[str, Any]) -> Iterator[Callable[..., Any]]:
     """Both libraries have a resnet18 or an efficientnet_b0, and the weights tell whose it is. timm's comes first."""
     in_torchvision = arch.startswith(torchvision_models.PREFIX) or arch in models.list_models(models)
     if not in_torchvision or timm.is_model(arch):
-        for count in counts:
-            model: Any = timm_models.create_model(arch, False, num_classes=count, in_chans=channels)
-            if size and model.pretrained_cfg.get("fixed_input_size"):
-                model = timm_models.create_model(arch, False, num_classes=count, in_chans=channels, img_size=size)
-            yield model
+        noted = {"global_pool": settings.get("gp"), "bn_eps": settings.get("bn_eps")}
+        make = partial(timm_models.create_model, arch, False, **{**noted, **(settings.get("model_kwargs") or {})})
+        is_fixed = without_weights(make).pretrained_cfg.get("fixed_input_size")
+        yield partial(make, img_size=size) if size and is_fixed else make
     if in_torchvision:
-        for count in counts[:-1] or [1000]:
-            yield models.get_model(torchvision_models.checked_name(arch), num_classes=count)
+        name = torchvision_models.checked_name(arch)
+        options: dict[str, Any] = {"image_size": size[0]} if size and name.startswith("vit_") else {}
+        if name in ("inception_v3", "googlenet"):  # as torchvision builds them round its weights, which people tune
+            options = {"transform_input": True, "aux_logits": False, "init_weights": False}
+        yield partial(_torchvision_model, name, **options)
 
 
-def _with_head_renamed(weights: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """People put dropout before the head, which moves it from `fc` to `fc.1`."""
-    renamed = {key if key in own else re.sub(r"\.\d+(\.\w+)$", r"\1", key): tensor for key, tensor in weights.items()}
-    return renamed if len(renamed) == len(weights) and renamed.keys() <= own.keys() else weights
+def _torchvision_model(name: str, num_classes: int, in_chans: int = 3, **options: Any) -> nn.Module:
+    model = models.get_model(name, num_classes=num_classes or 1000, **options)
+    stem = next(part for part in model.modules() if isinstance(part, nn.Conv2d))
+    if in_chans != stem.in_channels:
+        stem.weight, stem.in_channels = nn.Parameter(stem.weight[:, :1].repeat(1, in_chans, 1, 1)), in_chans
+    return model
 
 
-def _misfit(weights: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> list[str]:
+def _fitted(make: Callable[..., Any], weights: Weights) -> tuple[nn.Module, Weights, list[str]]:
+    """The model for these weights, those that are its own under its keys, and the keys of any other layers."""
+    usual = without_weights(partial(make, num_classes=_MARK))
+    own = usual.state_dict()
+    # `DataParallel`, Lightning and people's own classes hold the model under some name.
+    first = next(iter(own))
+    prefix = min((key.removesuffix(first) for key in weights if f".{key}".endswith(f".{first}")), key=len, default="")
+    inside = {key.removeprefix(prefix): tensor for key, tensor in weights.items() if key.startswith(prefix)}
+    outside = [key for key in weights if not key.startswith(prefix)]
+
+    head = [key for key in own if own[key].shape[:1] == (_MARK,)]
+    layer, top = head[-1].rpartition(".")[0], head[-1].partition(".")[0]
+    theirs = [key for key in inside if key.partition(".")[0] == top]
+    strange = [key for key in theirs if key not in own or own[key].shape[1:] != inside[key].shape[1:]]
+    is_one_layer = len({key.rpartition(".")[0] for key in strange}) == 1 and inside[max(strange)].ndim == 2
+    # People put dropout before the head, which moves it from `fc` to `fc.1`, or one layer in place of several.
+    is_moved = is_one_layer and {key for key in own if key.startswith(f"{top}.")} - {*theirs} <= {*head}
+    is_flat = is_one_layer and not is_moved and strange == theirs and not timm_models.is_timm_model(usual)
+    if is_moved or is_flat:
+        layer = top if is_flat else layer
+        inside |= {f"{layer}.{key.rpartition('.')[2]}": inside.pop(key) for key in strange}
+    rows = inside.get(f"{layer}.weight", torch.zeros(0))
+    if len(rows) and (is_flat or f"{layer}.bias" in own):
+        inside.setdefault(f"{layer}.bias", rows.new_zeros(len(rows)))
+
+    stem = next((key for key in own if key.endswith("weight") and own[key].ndim == 4), "")
+    is_stem = stem in inside and inside[stem].ndim == 4 and own[stem].shape[1] == 3
+    model = make(num_classes=len(rows), in_chans=inside[stem].shape[1] if is_stem else 3)
+    if is_flat:
+        setattr(model, top, nn.Linear(rows.shape[1], len(rows)))
+    own = model.state_dict()
+    body = {key.partition(".")[0] for key in own} - {top}
+    foreign = [key for key in inside if key not in own and key.partition(".")[0] not in body]
+    return model, inside, [*(prefix + key for key in foreign), *outside]
+
+
+def _misfit(weights: Weights, own: Weights, foreign: list[str]) -> list[str]:
+    """Where there are `foreign` layers, only the body counts."""
+    tops = list(dict.fromkeys(key.partition(".")[0] for key in own))
+    if foreign:
+        weights, own = (
+            {key: each[key] for key in each if key.partition(".")[0] in tops[:-1]} for each in (weights, own)
+        )
     missing = [key for key in own if key not in weights and not key.endswith("num_batches_tracked")]
     reshaped = [key for key in own if key in weights and weights[key].shape != own[key].shape]
     return [
@@ -122,13 +173,9 @@ def _misfit(weights: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> list[st
     ]
 
 
-def _opened(model: nn.Module, hints: Hints) -> Opened:
-    if timm_models.is_timm_model(model):
-        return timm_models.opened(model, hints)
-    return torchvision_models.opened(model, torchvision_models.checked_name(hints.arch or ""))
-
-
-def _at_size(opened: Opened, size: int | None) -> Opened:
-    if size is None or opened.preprocessing is None or (config := timm_config(opened.preprocessing)) is None:
-        return opened
-    return replace(opened, preprocessing=timm_steps({**config, "input_size": (config["input_size"][0], size, size)}))
+def _check_same(source: Path, rebuilt: nn.Module, program: nn.Module, opened: Opened) -> None:
+    assert opened.preprocessing is not None
+    example = opened.preprocessing(probe_image())[None]
+    ours, theirs = output_of(rebuilt, example), output_of(program, example)
+    if not any(each.shape == theirs.shape and each.allclose(theirs, 1e-3, 1e-3) for each in (ours, ours.softmax(1))):
+        raise MVCNError(f"the TorchScript in {source} computes something else than its --arch does: use the original")

@@ -8,6 +8,7 @@ from typing import Any
 
 import timm
 from timm.data import infer_imagenet_subset, resolve_input_data_config
+from timm.models import get_model_input_config
 from timm.models._hub import save_config_for_hf
 from torch import nn
 
@@ -27,7 +28,7 @@ from mvcn_fast._model.files import (
     write_tensors,
 )
 from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.preprocessing import timm_steps
+from mvcn_fast._model.preprocessing import ASSUMABLE, timm_steps
 from mvcn_fast._model.published import Published
 
 
@@ -36,7 +37,10 @@ class TimmAdapter(Adapter):
 
     def open(self, source: Any, hints: Hints) -> Opened | None:
         if isinstance(source, nn.Module):
-            return opened(source, hints) if getattr(source, "pretrained_cfg", None) else None
+            if not getattr(source, "pretrained_cfg", None):
+                return None
+            # With other classes than its configuration's, it has been trained since that was written.
+            return opened(source, hints, assumed=_has_head(source) and timm_classes(source) is None)
         if isinstance(source, str):
             return opened(create_model(source, hints.pretrained), hints, numbered=True)
         if (name := config_of(source).get("architecture")) is None:
@@ -95,17 +99,23 @@ def is_timm_model(module: nn.Module) -> bool:
     return timm.is_model((getattr(module, "pretrained_cfg", None) or {}).get("architecture", ""))
 
 
-def opened(model: Any, hints: Hints, numbered: bool = False) -> Opened:
-    """With `numbered`, classes that the model does not name are "class 0" and so on."""
+def opened(model: Any, hints: Hints, numbered: bool = False, assumed: bool = False) -> Opened:
+    """With `numbered`, classes that the model does not name are "class 0" and so on.
+
+    With `assumed`, its configuration need not be what it was trained with.
+    """
     classes = timm_classes(model)
     if not _has_head(model) or (hints.vocab is None and classes is None and _is_embedding(model)):
         model.reset_classifier(1)
         classes = Classes([])
     elif classes is None and numbered:
         classes = numbered_classes(model.num_classes)
-    config = resolve_input_data_config(model)
+    # A model that takes any size keeps the published one in its configuration, whatever `img_size` it was built with.
+    built = get_model_input_config(model)
+    config = resolve_input_data_config(model, {"input_size": built["input_size"]} if assumed else None)
+    unstated = [name for name in ASSUMABLE if assumed and not (name == "size" and built["fixed_input_size"])]
     if (channels := config["input_size"][0]) in (1, 3):
-        return Opened(model, classes, timm_steps(config))
+        return Opened(model, classes, timm_steps(config, unstated))
     if hints.transform is None:
         raise MVCNError(
             f"this model takes {channels} input channels, and a photo has 3, or 1 as grey: "

@@ -8,9 +8,10 @@ from torchvision import models
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import Adapter, Hints, Opened
+from mvcn_fast._model.assumptions import usual_for
 from mvcn_fast._model.blueprint import torchvision_name
 from mvcn_fast._model.classes import imagenet_classes
-from mvcn_fast._model.preprocessing import Steps, timm_steps
+from mvcn_fast._model.preprocessing import timm_steps
 
 PREFIX = "torchvision:"
 
@@ -29,7 +30,7 @@ class TorchvisionAdapter(Adapter):
             model = models.get_model(name, weights=weights if hints.pretrained else None)
         except OSError as error:
             raise MVCNError(f"could not download the weights of {source} ({briefly(error)})") from error
-        return Opened(model, imagenet_classes(), _preprocessing(weights))
+        return Opened(model, imagenet_classes(), timm_steps(_data_config(weights)))
 
 
 ADAPTER = TorchvisionAdapter()
@@ -38,8 +39,10 @@ ADAPTER = TorchvisionAdapter()
 def opened(model: nn.Module, name: str) -> Opened:
     """A module does not say how it was trained. Most people use the transforms of torchvision's first weights."""
     last = [module for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
-    first_weights = next(iter(models.get_model_weights(name)))
-    return Opened(model, imagenet_classes() if len(last.weight) == 1000 else None, _preprocessing(first_weights))
+    config = _data_config(next(iter(models.get_model_weights(name))))
+    side = getattr(model, "image_size", config["input_size"][-1])
+    preprocessing = usual_for(model, {**config, "input_size": (3, side, side)})
+    return Opened(model, imagenet_classes() if len(last.weight) == 1000 else None, preprocessing)
 
 
 def checked_name(name: str) -> str:
@@ -51,17 +54,15 @@ def checked_name(name: str) -> str:
     return bare
 
 
-def _preprocessing(weights: Any) -> Steps:
+def _data_config(weights: Any) -> dict[str, Any]:
     preset = weights.transforms()
     (side,), (resized,) = preset.crop_size, preset.resize_size
-    return timm_steps(
-        {
-            "input_size": (3, side, side),
-            # timm resizes to floor(side / crop_pct), so aim a little above the whole number.
-            "crop_pct": round(side / (resized + 0.1), 5),
-            "crop_mode": "center",
-            "interpolation": preset.interpolation.value,
-            "mean": tuple(preset.mean),
-            "std": tuple(preset.std),
-        }
-    )
+    return {
+        "input_size": (3, side, side),
+        # timm resizes to floor(side / crop_pct), so aim a little above the whole number.
+        "crop_pct": round(side / (resized + 0.1), 5),
+        "crop_mode": "center",
+        "interpolation": preset.interpolation.value,
+        "mean": tuple(preset.mean),
+        "std": tuple(preset.std),
+    }

@@ -21,10 +21,10 @@ from mvcn_fast._model.classes import Classes, imagenet_classes, named_classes, n
 from mvcn_fast._model.describing import timm_config
 from mvcn_fast._model.files import CONFIG, WEIGHTS, read_json, write_json
 from mvcn_fast._model.layers import MULTI_LABEL_REASON, LinearHead
-from mvcn_fast._model.lora import merged
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Transformed, probe_image
 from mvcn_fast._model.published import Published
+from mvcn_fast._model.wrappers import merged
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _IN_PYTHON = "load the model in Python, and pass that object"

@@ -1,10 +1,30 @@
-"""Merge the adapters of peft, such as LoRA's, into the layers that they adapt."""
+"""Take off what training wrapped round a model: `DataParallel`, `torch.compile`, and peft's adapters such as LoRA."""
 
+from copy import deepcopy
 from typing import Any
 
 from torch import nn
 
 from mvcn_fast._errors import MVCNError, briefly
+
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Without the wrappers of `torch.compile` and `DataParallel`, which compute nothing of their own."""
+    if isinstance(module, _WRAPPERS):
+        return unwrapped(module.module)
+    return unwrapped(module._modules["_orig_mod"]) if "_orig_mod" in module._modules else module  # type: ignore[arg-type]
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """With its parts unwrapped too, and any LoRA adapter merged."""
+    module = merged(deepcopy(unwrapped(module)))
+    for parent in module.modules():
+        for name, part in parent.named_children():
+            if (plain := unwrapped(part)) is not part:
+                setattr(parent, name, plain)
+    return module
 
 
 def merged(model: Any) -> nn.Module:
