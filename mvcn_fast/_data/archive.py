@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 
+from mvcn_fast._data.images import placeholder
 from mvcn_fast._data.samples import quoted
+from mvcn_fast._data.walking import MAX_DEPTH, TOO_DEEP
 from mvcn_fast._errors import MVCNError, briefly
 
 MAX_UNPACKED = 4 * 10**9  # a thousand phone photos. The temporary folder is often in memory, and every run unpacks anew
@@ -27,6 +29,9 @@ def _unpack(path: Path, encoding: str | None, version: tuple[int, int]) -> Path:
     atexit.register(temporary.cleanup)
     folder = Path(temporary.name).resolve() / path.name
     try:
+        with path.open("rb") as file:
+            if instead := placeholder(file.read(64)):
+                raise MVCNError(f"it is {instead}")
         with zipfile.ZipFile(path) as archive:
             _extract(archive, folder, encoding)
     except BaseException as error:
@@ -40,7 +45,8 @@ def _unpack(path: Path, encoding: str | None, version: tuple[int, int]) -> Path:
 
 def _extract(archive: zipfile.ZipFile, folder: Path, encoding: str | None) -> None:
     """Only plain files are written, and zipfile reads no more of each than its stated size."""
-    members = [(member, _safe_parts(_name(member, encoding))) for member in archive.infolist()]
+    entries = (member for member in archive.infolist() if member.filename != "/")  # Dropbox lists the top folder so
+    members = [(member, safe_parts(_name(member, encoding))) for member in entries]
     folders = {parts[:depth] for _, parts in members for depth in range(1, len(parts))}
     size = sum(max(member.file_size, _BLOCK) for member, _ in members) + _BLOCK * len(folders)
     if size > MAX_UNPACKED:
@@ -74,10 +80,12 @@ def _name(member: zipfile.ZipInfo, encoding: str | None) -> str:
         ) from error
 
 
-def _safe_parts(name: str) -> tuple[str, ...]:
+def safe_parts(name: str) -> tuple[str, ...]:
     path = PureWindowsPath(name)  # splits at either slash, and knows drives
     if path.anchor or any(PureWindowsPath(part).drive or not part.strip(". ") for part in path.parts):
         raise MVCNError(f"the name {quoted(name[:200])} leads out of the archive")
+    if len(path.parts) > MAX_DEPTH + 1:
+        raise MVCNError(f"it has {TOO_DEEP}")
     return path.parts
 
 

@@ -136,6 +136,7 @@ def _read_lists(path: Path) -> list[set[str]]:
 
 def _list(folder: Path, wanted: set[str] | None = None) -> Split:
     listing = read_folders(folder)
+    listing.settle()
     empty = listing.train_labels - {sample.label for sample in listing.train}
     if empty := empty if wanted is None else empty & wanted:
         listing.mistakes.append(f"Empty classes: {abridge(sorted(empty))}. Add photos, or remove the class.")

@@ -4,16 +4,13 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from mvcn_fast._data.class_depth import Place, choose_depth, class_of, warn_of_namesakes
-from mvcn_fast._data.folder_tables import (
-    has_standard_table,
-    outweighs_folder_name,
-    read_folder_table,
-    tables_in,
-)
-from mvcn_fast._data.samples import Listing, ReadingOptions, abridge, clean_label, is_garbled, quoted
+from mvcn_fast._data.label_files import read_label_files
+from mvcn_fast._data.samples import Crop, Listing, ReadingOptions, abridge, clean_label, is_garbled, quoted
 from mvcn_fast._data.walking import (
+    MAX_DEPTH,
     Role,
     contents,
     ends_generically,
@@ -21,6 +18,7 @@ from mvcn_fast._data.walking import (
     holds_classes,
     identity,
     is_generic,
+    names_no_class,
     role_and_rest,
     role_of,
     subfolders,
@@ -33,15 +31,15 @@ Roles = dict[Path, Role | None]
 _PLAIN = {"train", "training", "valid", "val", "validation", "test", "testing"}
 
 
-def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
-    """Yield each file in `paths` and the images under each folder, lazily and in a stable order."""
-    sources = [Path(os.path.expanduser(path)) for path in paths]
+def find_images(paths: Iterable[Any]) -> Iterator[Any]:
+    """Yield each file or box in `paths` and the images under each folder, lazily and in a stable order."""
+    sources = [path if isinstance(path, Crop) else Path(os.path.expanduser(path)) for path in paths]
     if missing := [str(path) for path in sources if not os.path.exists(path)]:
         raise MVCNError(f"No such file or folder: {abridge(missing)}.")
-    if empty := [str(path) for path in sources if path.is_dir() and not has_images(path)]:
+    if empty := [str(path) for path in sources if os.path.isdir(path) and not has_images(Path(path))]:
         raise MVCNError(f"No image in {abridge(empty)}.")
     for path in sources:
-        yield from walk(path, set()) if path.is_dir() else [path]
+        yield from walk(Path(path), set()) if os.path.isdir(path) else [path]
 
 
 def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
@@ -49,46 +47,55 @@ def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
 
     Without `options` the user cannot choose a depth, so a doubt about it is only a warning.
     """
-    listing, reading = Listing(root), options or ReadingOptions()
-    inner = _unwrapped(root, reading)
+    reading = options or ReadingOptions()
+    listing = read_label_files(root, reading, folders_first=not options or bool(reading.class_depth))
+    is_listed = bool(listing.train or listing.valid or listing.mistakes)
+    inner = _unwrapped(root)
     roles = _roles(inner)
-    if table := read_folder_table(inner, reading):
-        _add_table(listing, table, roles, is_valid=False)
-        return listing
+    if is_listed:  # a part that no table speaks of may have class folders
+        files = (
+            Path(sample.image) for sample in listing.train + listing.valid if isinstance(sample.image, os.PathLike)
+        )
+        listed = {above for folder in {file.parent for file in files} for above in (folder, *folder.parents)}
+        parts = _parts(listing, {} if _others(roles) else roles, reading)
+        parts = {part: is_valid for part, is_valid in parts.items() if part not in listed and holds_classes(part)}
+    elif _is_split(roles):
+        if unused := [listing.show(path) for path in _others(roles) + contents(inner)[1]]:
+            warnings.warn(f"Not used, being outside train/ and valid/ in {root}: {abridge(unused)}.", stacklevel=2)
+        parts = _parts(listing, roles, reading)
+    else:
+        parts = {inner: False}
 
-    parts = _parts(listing, inner, roles, reading) if _is_split(roles) else {inner: False}
     depth = reading.class_depth
     for folder, is_valid in parts.items():
-        if folder != inner and (table := read_folder_table(folder, reading)):
-            _add_table(listing, table, {}, is_valid=is_valid)
-            continue
         photos = _photos_by_place(listing, folder)
         if depth is None and photos:  # the first part decides: valid/ may have too few classes to tell
             depth = choose_depth(
                 photos, listing.show(folder) if folder != root else str(root), may_refuse=bool(options)
             )
         _add_classes(listing, folder, photos, depth or 1, is_valid=is_valid)
-    if False in parts.values() and inner not in parts and not listing.train_labels and not listing.mistakes:
+    if (
+        False in parts.values()
+        and inner not in parts
+        and not (listing.train_labels or listing.mistakes or listing.loose)
+    ):
         listing.mistakes.append("The training folder is empty: put a folder of photos for each class in it.")
     return listing
 
 
-def _unwrapped(folder: Path, options: ReadingOptions) -> Path:
+def _unwrapped(folder: Path) -> Path:
     """Past the lone folders that cannot be a class, as in `archive/photos/` and `seg_train/seg_train/`."""
-    while not tables_in(folder, options):
+    for _ in range(MAX_DEPTH):  # a link may lead back
         folders, images = contents(folder)
         filled = list(filter(has_images, folders))
-        if images or len(filled) != 1 or not _is_wrapper(filled[0], options):
+        if images or len(filled) != 1 or not _is_wrapper(filled[0]):
             break
         folder = filled[0]
     return folder
 
 
-def _is_wrapper(folder: Path, options: ReadingOptions) -> bool:
-    tables = tables_in(folder, options)
-    if tables and contents(folder)[1] and not (is_generic(folder.name) or role_of(folder.name)):
-        return outweighs_folder_name(tables[0], options)
-    if tables or _wraps_a_split(folder):
+def _is_wrapper(folder: Path) -> bool:
+    if _wraps_a_split(folder):
         return role_of(folder.name) is None or folder.name == folder.parent.name
     filled = list(filter(has_images, subfolders(folder)))
     if is_generic(folder.name):
@@ -106,7 +113,7 @@ def _roles(parent: Path) -> Roles:
     paired = [
         rest
         for folder, (role, rest) in names.items()
-        if role is Role.TRAIN and rest and rest in held_out and _holds_labels(folder)
+        if role is Role.TRAIN and rest and rest in held_out and holds_classes(folder)
     ]
     roles = {folder: role if not rest or rest in paired else None for folder, (role, rest) in names.items()}
     plain = {role for folder, role in roles.items() if folder.name.lower() in _PLAIN}
@@ -120,10 +127,10 @@ def _is_split(roles: Roles) -> bool:
     """Tell train/ and valid/ from classes of those names, as in bus/ car/ train/ or valid/ invalid/."""
     train, others = _having(roles, Role.TRAIN), _others(roles)
     if not train:
-        return not others and any(map(_holds_labels, _having(roles, Role.VALID)))
+        return not others and any(map(holds_classes, _having(roles, Role.VALID)))
     if not others:
         return True
-    if not _holds_labels(train[0]):
+    if not holds_classes(train[0]):
         return False
     if _having(roles, Role.VALID, Role.TEST):
         return True
@@ -135,39 +142,22 @@ def _is_split(roles: Roles) -> bool:
     )
 
 
-def _parts(listing: Listing, parent: Path, roles: Roles, options: ReadingOptions) -> dict[Path, bool]:
+def _parts(listing: Listing, roles: Roles, options: ReadingOptions) -> dict[Path, bool]:
     """The folders to read, and whether each is for validation."""
-    if unused := [listing.show(path) for path in _others(roles) + contents(parent)[1]]:
-        warnings.warn(f"Not used, being outside train/ and valid/ in {listing.root}: {abridge(unused)}.", stacklevel=2)
-    listing.unread_test = next((listing.show(test) for test in _having(roles, Role.TEST) if _holds_labels(test)), None)
-    return {
-        _unwrapped(folder, options): role is Role.VALID
-        for role in (Role.TRAIN, Role.VALID)
-        for folder in _having(roles, role)
+    parts = {
+        _unwrapped(folder): role is Role.VALID for role in (Role.TRAIN, Role.VALID) for folder in _having(roles, role)
     }
-
-
-def _add_table(listing: Listing, table: Listing, roles: Roles, *, is_valid: bool) -> None:
-    """A table beside train/ and test/ may list the photos of both."""
-    listing.mistakes += table.mistakes
-    listing.layout = listing.layout or table.layout
-    parts = {sample: next(filter(None, map(roles.get, sample.image.parents)), None) for sample in table.train}
-    is_split = Role.TRAIN in parts.values()
-    held_out = Role.VALID if table.valid or Role.VALID in parts.values() else Role.TEST
-    for sample, role in parts.items():
-        if not is_split or role in (None, Role.TRAIN, held_out):
-            listing.add(sample.label, [sample.image], is_valid=is_valid or (is_split and role is held_out))
-    for sample in table.valid:
-        listing.add(sample.label, [sample.image], is_valid=True)
+    listing.has_unread_test |= bool(tests := _having(roles, Role.TEST))
+    if options.with_test:  # competitions give theirs without labels, as in test/test/ and test/unknown/
+        for test in filter(holds_classes, map(_unwrapped, tests)):
+            if not all(names_no_class(each.name) or each.name == "unknown" for each in subfolders(test)):
+                parts[test] = True
+    return parts
 
 
 def _photos_by_place(listing: Listing, parent: Path) -> dict[Place, list[Path]]:
     folders, loose = contents(parent)
-    if loose:
-        listing.mistakes.append(
-            f"Images without a class folder: {abridge([listing.show(path) for path in loose])}. "
-            "Put each in a folder named for its class, and give the folder that holds those, or give a CSV of labels."
-        )
+    listing.loose += loose
     if nested := next(filter(_wraps_a_split, folders), None):
         listing.mistakes.append(
             f"{nested} holds a training folder, so it is no class: give its own path, or arrange train/CLASS/."
@@ -206,11 +196,7 @@ def _add_classes(
 def _wraps_a_split(folder: Path) -> bool:
     roles = _roles(folder)
     train = _having(roles, Role.TRAIN)
-    return bool(train) and (bool(_having(roles, Role.VALID, Role.TEST)) or _holds_labels(train[0]))
-
-
-def _holds_labels(folder: Path) -> bool:
-    return has_standard_table(folder) or holds_classes(folder)
+    return bool(train) and (bool(_having(roles, Role.VALID, Role.TEST)) or holds_classes(train[0]))
 
 
 def _having(roles: Roles, *wanted: Role) -> list[Path]:

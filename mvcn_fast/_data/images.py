@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,18 +56,19 @@ def open_image(source: Openable, min_side: int | None = None, centre: bool = Fal
     """
 
     def finished(image: Image.Image) -> Image.Image:
-        image = cropped(upright_rgb(image), source.box) if isinstance(source, Crop) else upright_rgb(image)
-        return image if min_side is None else reduced(image, min_side, centre)
+        return upright_rgb(image) if min_side is None else reduced(upright_rgb(image), min_side, centre)
 
     try:
         with _quiet_pillow():
             photo = plain_photo(source() if callable(source) else source)
+            if isinstance(photo, Crop):
+                return finished(cropped(_whole(photo.path, photo.path.stat().st_mtime_ns), photo.box))
             if isinstance(photo, np.ndarray):
                 return finished(from_array(photo))
             if isinstance(photo, Image.Image):
                 return finished(photo)
             with _open_header(photo) as image:
-                if min_side is not None and image.format in ("JPEG", "MPO") and not isinstance(source, Crop):
+                if min_side is not None and image.format in ("JPEG", "MPO"):
                     image.draft(None, (min_side, min_side))
                 with _ONE_AT_A_TIME if image.width * image.height > _SMALL_PIXELS else nullcontext():
                     result = finished(image)
@@ -77,6 +78,12 @@ def open_image(source: Openable, min_side: int | None = None, centre: bool = Fal
     except Exception as error:  # decoders raise nearly every type on damaged bytes
         name = source if isinstance(source, str | os.PathLike) else getattr(source, "filename", "") or "the image"
         raise MVCNError(f"Cannot read {name}: {why_unreadable(error)}.") from error
+
+
+@lru_cache(2)
+def _whole(path: Path, version: int) -> Image.Image:
+    """A table lists the boxes of one photo together, so that it is seldom decoded twice."""
+    return open_image(path)
 
 
 def plain_photo(photo: Any) -> Any:

@@ -1,29 +1,54 @@
 """Read a model's class names from a file."""
 
 import json
+import re
 from pathlib import Path
 
+from mvcn_fast._data.rows import check_file
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
 
 
 def read_names(path: Path) -> list[str]:
     """In the order of the head's rows: a name on each line, or JSON with a list, or with a map to or from rows."""
+    check_file(path.expanduser())
     try:
         text = path.expanduser().read_text(encoding="utf-8-sig")
         names = _from_json(json.loads(text)) if path.suffix.lower() == ".json" else text.strip().splitlines()
-    except OSError as error:
-        raise MVCNError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise MVCNError(f"{path} is not UTF-8 text: save it as that.") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MVCNError(
             f"{path} must hold a JSON list of names, or map each row from 0 to or from its name."
         ) from error
-    names = [clean_label(name) for name in names]
+    names = [clean_label(name) for name in (names if path.suffix.lower() == ".json" else _unnumbered(names, path))]
     if faulty := [place for place, name in enumerate(names or [""], 1) if not name or is_garbled(name)]:
         raise MVCNError(f"Name {faulty[0]} in {path} is blank or garbled: give one name for each class, in order.")
     return names
+
+
+_NUMBERED = [
+    re.compile(r"\{?\s*(?P<row>\d{1,6})(\s*[:,;=]\s*|[.)]?\s+)(?P<name>.+?)[,}]?"),
+    re.compile(r"(?P<name>.+?)(\s*[:,;=]\s*|\s+)(?P<row>\d{1,6})"),
+]
+
+
+def _unnumbered(lines: list[str], path: Path) -> list[str]:
+    """Drop the numbers of `0 cat`, `1: dog` or `cat,0`, where they count the lines. `7 up` and `size 1` are names."""
+    has_header = bool(lines) and re.fullmatch(r"(?i)((id|index|class|label|name)[\W_]*){3,}|(id|index)\W+\w+", lines[0])
+    for form in _NUMBERED:
+        found = [match for line in lines[bool(has_header) :] if (match := form.fullmatch(line.strip()[:1000]))]
+        if not found or len(found) < len(lines) - bool(has_header):
+            continue
+        rows = sorted((int(each["row"]), re.sub(r"""^(["'])(.*)\1$""", r"\2", each["name"])) for each in found)
+        first, names = rows[0][0], [name for _, name in rows]
+        if 4 * len(set(names)) <= 3 * len(names):  # without its number, `grade 1` would be `grade 2`
+            continue
+        if first <= 1 and [row for row, _ in rows] == list(range(first, first + len(rows))):
+            return names
+        if first == 0:
+            raise MVCNError(f"The lines of {path} are numbered, but skip or repeat a number: give each class one line.")
+    return lines
 
 
 def _from_json(content: list[object] | dict[str, object]) -> list[str]:

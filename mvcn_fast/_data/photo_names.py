@@ -4,75 +4,122 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice, takewhile
+from operator import eq
 from pathlib import Path
+from urllib.parse import unquote
 
 from mvcn_fast._data.images import has_image_suffix
-from mvcn_fast._data.rows import Row, header_key, spread
-from mvcn_fast._data.samples import abridge
-from mvcn_fast._data.walking import Role, is_generic, role_and_rest, subfolders
+from mvcn_fast._data.rows import InMemory, Row, header_key, spread
+from mvcn_fast._data.samples import name_and_box
+from mvcn_fast._data.walking import Role, all_files, names_no_class, role_and_rest, subfolders
 from mvcn_fast._errors import MVCNError
+
+_ELSEWHERE = re.compile(r"/|[a-zA-Z][a-zA-Z\d]*:/")  # a path on another computer, or an address
+_MOST_SEARCHED = 2_000_000  # files
 
 
 class PhotoNames:
-    """Names that start from `root`, with their extension or, as Kaggle's ids, without."""
+    """Names that start from `root`, with their extension or, as Kaggle's ids, without.
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    A name may also be the end of the path of one of `further`, if `may_skip` allows each folder that it leaves out.
+    """
+
+    def __init__(self, root: Path, further: Iterable[Path] = (), may_skip: Callable[[str], bool] = bool) -> None:
+        self.root, self._may_skip = root, may_skip
         self._by_stem: dict[str, dict[str, list[Path]]] = {}
+        self._further = defaultdict(list)
+        for photo in further:
+            for name in (photo.name, photo.stem):
+                self._further[_composed(name)].append(photo)
 
-    def file(self, name: str) -> Path | None:
-        """The file of that name, though it was typed on Windows, or its accents were composed another way."""
-        tidy = _tidy(name)
-        for spelling in dict.fromkeys([name, tidy, *(unicodedata.normalize(form, tidy) for form in ("NFC", "NFD"))]):
+    def found(self, name: str) -> list[Path]:
+        """The file that is meant, though it was typed on Windows or with other accents, or several that may be."""
+        name = name_and_box(name)[0]
+        if not (tidy := _tidy(name)):
+            return []
+        for spelling in dict.fromkeys([name, tidy, _composed(tidy), unicodedata.normalize("NFD", tidy)]):
             if os.path.isfile(path := self._joined(spelling)):
-                return Path(path)
-        return None
-
-    def with_suffix(self, name: str) -> list[Path]:
-        """The photos called `name` and an extension."""
-        folder, stem = os.path.split(self._joined(_tidy(name)))
+                return [Path(path)]
+        folder, stem = os.path.split(self._joined(tidy))
         if folder not in self._by_stem:
             self._by_stem[folder] = _photos_by_stem(folder)
-        return self._by_stem[folder].get(unicodedata.normalize("NFC", stem), []) if name.strip() else []
+        return self._by_stem[folder].get(_composed(stem)) or self._searched(_composed(tidy))
 
     def meant(self, name: str) -> list[Path]:
-        """One file, which may be missing, or the several that differ in their extension alone."""
-        return [file] if (file := self.file(name)) else self.with_suffix(name) or [Path(self._joined(_tidy(name)))]
+        """As `found`, but where there is none, the file that is missing."""
+        return self.found(name) or [Path(self._joined(_tidy(name_and_box(name)[0])))]
 
     def is_there(self, name: str) -> bool:
-        return bool(self.file(name) or self.with_suffix(name))
+        return isinstance(name, InMemory) or bool(self.found(name))
 
     def is_file_name(self, name: str) -> bool:
-        return has_image_suffix(name) or bool(self.file(name))
+        """Whether it is a photo's whole name, and no mere id."""
+        return has_image_suffix(name_and_box(name)[0]) or os.path.isfile(self._joined(_tidy(name)))
 
-    def finds_any(self, rows: list[Row]) -> bool:
-        return any(self.is_there(cell) for row in spread(rows) for cell in row.cells)
+    def share_found(self, rows: list[Row]) -> float:
+        """The share of the rows that name a photo that is there."""
+        return sum(any(map(self.is_there, row.cells)) for row in spread(rows)) / max(1, len(spread(rows)))
 
     def _joined(self, name: str) -> str:
         with suppress(ValueError):  # a null byte
             name = os.path.expanduser(name)
         return os.path.normpath(os.path.join(self.root, name))
 
+    def _searched(self, name: str) -> list[Path]:
+        if is_elsewhere := _ELSEWHERE.match(name):  # Label Studio writes /data/local-files/?d=PATH
+            name = _composed(unquote(name.rpartition("?d=")[2].partition("?")[0]))
+        *folders, last = [part for part in name.split("/") if part != "."] or [""]
+        photos = self._further.get(last, [])
+        if is_elsewhere:  # and puts eight digits before the name of an upload
+            photos = photos or self._further.get(re.sub(r"^[\da-f]{8}-", "", last), [])
+        shared = {photo: sum(takewhile(bool, map(eq, _folders(photo)[::-1], folders[::-1]))) for photo in photos}
+        if is_elsewhere:
+            return [photo for photo, count in shared.items() if count == max(shared.values())]
+        skipped = slice(len(self.root.parts), -len(folders) or None)
+        return [
+            photo
+            for photo, count in shared.items()
+            if count == len(folders) and all(map(self._may_skip, _folders(photo)[skipped]))
+        ]
 
-def photos_for(table: Path, rows: list[Row]) -> PhotoNames:
-    """The photos lie beside the table or else, as in Kaggle's downloads, in a folder such as `train_images/`."""
-    if (beside := PhotoNames(table.parent.resolve())).finds_any(rows):
+
+def photos_for(rows: list[Row], root: Path, role: Role | None, known: list[Path] | None = None) -> PhotoNames:
+    """The photos lie in `root`, or else below it in folders such as `train_images/`, as in Kaggle's downloads.
+
+    They may lie in any folder where the table names places on another computer, or lies among the `known` photos.
+    """
+    if (beside := PhotoNames(root)).share_found(rows):
         return beside
-    role = role_and_rest(table.stem)[0] or Role.TRAIN
+    is_elsewhere = any(_ELSEWHERE.match(_tidy(cell)) for row in spread(rows) for cell in row.cells)
+    photos = list(known or ())
+    if known is None:
+        with suppress(MVCNError):  # the search is a favour, and the missing photos get their own message
+            tops = [root] if is_elsewhere else [top for top in subfolders(root) if names_no_class(top.name)]
+            files = islice((file for top in tops for file in all_files(top, set())), _MOST_SEARCHED)
+            photos.extend(file for file in files if has_image_suffix(file.name))
+    # Kaggle numbers the training and the test photos alike.
+    roles = {folder: role_below(root, folder) for folder in {photo.parent for photo in photos}}
+    if (role := role or Role.TRAIN) in roles.values():
+        photos = [photo for photo in photos if roles[photo.parent] in (role, None)]
+    if (in_plain_folders := PhotoNames(root, photos, names_no_class)).share_found(rows):
+        return in_plain_folders
+    return anywhere if known and (anywhere := PhotoNames(root, photos)).share_found(rows) else beside
 
-    def likely(parent: Path) -> list[Path]:
-        return [each for each in subfolders(parent) if role_and_rest(each.name)[0] is role or is_generic(each.name)]
 
-    folders = [folder for outer in likely(beside.root) for folder in (outer, *likely(outer))]
-    found = [names for names in map(PhotoNames, folders) if names.finds_any(rows)]
-    if len(found) > 1:
-        raise MVCNError(
-            f"The photos that {table} names are in several folders, {abridge([str(each.root) for each in found])}: "
-            "choose one with folder= (--folder)."
-        )
-    return found[0] if found else beside
+def role_below(root: Path, folder: Path) -> Role | None:
+    """The role that the folders on the way from `root` give."""
+    return next(filter(None, (role_and_rest(name)[0] for name in folder.parts[len(root.parts) :])), None)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _folders(photo: Path) -> list[str]:
+    return list(map(_composed, photo.parts[:-1]))
 
 
 def _tidy(name: str) -> str:
@@ -83,12 +130,12 @@ def _photos_by_stem(folder: str) -> dict[str, list[Path]]:
     photos = defaultdict(list)
     with suppress(OSError, ValueError):  # any cell is tried as a name, so most of these folders do not exist
         for name in sorted(filter(has_image_suffix, os.listdir(folder))):
-            photos[unicodedata.normalize("NFC", os.path.splitext(name)[0])].append(Path(folder, name))
+            photos[_composed(os.path.splitext(name)[0])].append(Path(folder, name))
     return photos
 
 
 _FILE_HEADER = re.compile(r"(file|image|img|photo|picture)_?(name|path|file|id)?s?|fname|path|id|id_code")
-_HEAD = 1000  # rows. A table with no file name that far down has ids, and trying each cell as a file is slow
+_HEAD = 1000  # rows. Trying each cell as a file is slow
 
 
 def split_header(rows: list[Row], photos: PhotoNames) -> tuple[Row | None, list[Row]]:
@@ -116,7 +163,7 @@ def first_photo(rows: list[Row], photos: PhotoNames) -> tuple[int, int] | None:
         cells = ((i, j, row.cell(j)) for i, row in enumerate(among) for j in range(row.width))
         return next(((i, j) for i, j, cell in cells if names_photo(cell)), None)
 
-    return first(photos.is_file_name, rows[:_HEAD]) or first(photos.with_suffix, rows)
+    return first(photos.is_file_name, rows[:_HEAD]) or first(photos.found, rows[:_HEAD])
 
 
 def _resembles(row: Row, data: list[Row], names: int) -> bool:

@@ -3,11 +3,15 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+_NO_LABEL = re.compile(
+    r"[\W_]*(no[ _-]?label|unlabell?ed|not[ _-]labell?ed|unannotated)[\W_]*|-1(\.0*)?", re.IGNORECASE
+)
 _JOINERS = "\u200c\u200d"  # part of ordinary spelling in Persian, Indic scripts and emoji
 _LONGEST_ITEM = 300  # has room for a long path with its cause, but not for a cell that swallowed a file
 
@@ -64,6 +68,8 @@ class ReadingOptions:
     folder: Path | None = None
     encoding: str | None = None
     class_depth: int | None = None
+    with_test: bool = False
+    """Whether a test folder, or a table for testing, is read into the validation set. Otherwise it is not touched."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,10 @@ class Split:
     train: list[Sample]
     valid: list[Sample]
     layout: TableLayout | None = field(default=None, compare=False, kw_only=True)
-    unread_test: str | None = field(
-        default=None, compare=False, kw_only=True
-    )  # the name of a test folder beside the training one
+    valid_is_test: bool = field(default=False, compare=False, kw_only=True)
+    """Whether `valid` holds a table's test rows, for want of others."""
+    read_test: Callable[[], list[Sample]] = field(default=list, compare=False, repr=False, kw_only=True)
+    """Reads the test set beside the training set, whose mistakes matter only to those who score it."""
 
 
 @dataclass
@@ -98,15 +105,46 @@ class Listing:
     valid_labels: set[str] = field(default_factory=set)
     mistakes: list[str] = field(default_factory=list)
     layout: TableLayout | None = None
-    unread_test: str | None = None
+    loose: list[Path] = field(default_factory=list)  # outside every class folder
+    valid_is_test: bool = False
+    has_unread_test: bool = False
 
-    def add(self, label: str, paths: Iterable[Path], *, is_valid: bool) -> None:
+    def add(self, label: str, paths: Iterable[Any], *, is_valid: bool) -> None:
         (self.valid_labels if is_valid else self.train_labels).add(label)
         (self.valid if is_valid else self.train).extend(Sample(path, label) for path in paths)
 
-    def show(self, path: Path) -> str:
-        """`path` as a one-line message gives it."""
-        return printable(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
+    def settle(self) -> None:
+        """Count loose photos as a mistake, and leave out those that tools mark as having no label."""
+        if self.loose:
+            self.mistakes.append(
+                f"Images without a class folder: {abridge(list(map(self.show, self.loose)))}. Put each in a folder "
+                "named for its class, and give the folder that holds those, or give a CSV of labels."
+            )
+        labels = self.train_labels | self.valid_labels
+        marks = set(filter(_NO_LABEL.fullmatch, labels))
+        if marks and {label.lstrip("+") for label in labels} == {"-1", "1"}:
+            self.mistakes.append("Cannot tell whether -1 is a class, or marks photos without a label: rename it.")
+            return
+        if any("label" in words for words in (re.split(r"[\W_]|(?<=label)", each.lower()) for each in labels - marks)):
+            marks = {mark for mark in marks if mark.startswith("-1")}  # beside `torn_label`, `no_label` is a class
+        if count := sum(sample.label in marks for sample in self.train + self.valid):
+            named = abridge(sorted(map(quoted, marks)))
+            warnings.warn(
+                f"Left out {count} photos that {named} marks as unlabelled: rename it if it is a class.", stacklevel=2
+            )
+        self.train, self.valid = (
+            [each for each in part if each.label not in marks] for part in (self.train, self.valid)
+        )
+        self.train_labels -= marks
+        self.valid_labels -= marks
+
+    def show(self, photo: Any) -> str:
+        """`photo` as a one-line message gives it."""
+        if isinstance(photo, Path | Crop):
+            return printable(str(photo).removeprefix(os.path.join(self.root, "")))
+        label = next(sample.label for sample in self.train + self.valid if sample.image is photo)
+        places = [id(sample.image) for sample in self.train + self.valid if sample.label == label]
+        return f"photo {places.index(id(photo)) + 1} of {quoted(label)}"
 
 
 def clean_label(text: str) -> str:

@@ -5,13 +5,26 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
+from mvcn_fast._data.boxes import BoxColumns
+from mvcn_fast._data.images import open_image
 from mvcn_fast._data.photo_names import PhotoNames, first_photo, photos_for, split_header
-from mvcn_fast._data.rows import Row, SeveralValues, cell_text, flag, json_rows, parse_csv, sheet_rows
-from mvcn_fast._data.samples import Listing, ReadingOptions, TableLayout, abridge, clean_label, is_garbled, quoted
-from mvcn_fast._data.table_columns import Chosen, Table, choose_columns, warn_of_unread_splits
-from mvcn_fast._data.walking import Role
+from mvcn_fast._data.pixels import cropped
+from mvcn_fast._data.rows import WORKBOOKS, InMemory, Row, SeveralValues, Sheet, flag, from_frame, read_sheets
+from mvcn_fast._data.samples import (
+    Crop,
+    Listing,
+    ReadingOptions,
+    TableLayout,
+    abridge,
+    is_garbled,
+    name_and_box,
+    quoted,
+)
+from mvcn_fast._data.table_columns import Chosen, Table, choose_columns, photo_columns, warn_of_unread_splits
+from mvcn_fast._data.walking import Role, role_and_rest
 from mvcn_fast._errors import MVCNError
 
+ROBOFLOW_TABLE = "_classes.csv"
 _FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 _SEVERAL = "give each photo one label, or name the column of labels with label_col (--label-col)"
 
@@ -20,55 +33,93 @@ class _RowFault(Exception):
     """Its arguments are the cause, the remedy, and what to show of the row."""
 
 
-def read_frame(frame: Any, options: ReadingOptions) -> Listing:
-    """List a pandas DataFrame."""
-    values = frame.astype(object).where(frame.notna(), "")
-    rows = [Row(f"row {index}", [cell_text(cell) for cell in cells]) for index, *cells in values.itertuples(name=None)]
-    header = [str(name) for name in frame.columns]
-    listing = read_rows(header, [row for row in rows if row.width], PhotoNames(options.folder or Path.cwd()), options)
-    if listing.mistakes and frame.isna().any(axis=None):
-        listing.mistakes.append("pandas reads a label such as NA as missing, unless given keep_default_na=False.")
-    return listing
+def open_table(
+    source: Any, options: ReadingOptions, root: Path | None = None, known: list[Path] | None = None
+) -> Table:
+    """Find the header and the photos of a table's file or a DataFrame. `root` and `known` are as for `photos_for`."""
+    if not isinstance(source, Path):
+        return _table(from_frame(source), PhotoNames(options.folder or Path.cwd()))
+    root, role = options.folder or root or source.parent.resolve(), role_and_rest(source.stem)[0]
+    sheets = {title: sheet for title, sheet in read_sheets(source, options.encoding).items() if sheet.rows}
+    if not sheets:
+        raise MVCNError(f"{source} is empty: give each image a line with its file name and its label.")
+    photos = {title: photos_for(sheet.rows, root, role, known) for title, sheet in sheets.items()}
+    titles = [title for title, sheet in sheets.items() if len(sheets) > 1 and first_photo(sheet.rows, photos[title])]
+    if len(titles) > 1:
+        raise MVCNError(
+            f"Several sheets of {source} list photos, {abridge(list(map(quoted, titles)))}: hide the others, "
+            "or join them into one, with a column 'split' if some are for validation."
+        )
+    sheet = sheets[title := next(iter(titles or sheets))]
+    if not sheet.header:
+        header, rows = split_header(sheet.rows, photos[title])
+        sheet = Sheet(header.cells if header else [], rows)
+    return _table(sheet, photos[title])
 
 
-def read_rows(
-    header: list[str],
-    rows: list[Row],
-    photos: PhotoNames,
-    options: ReadingOptions,
-    *,
-    only_headed: bool = False,
-    is_one_hot: bool = False,
-) -> Listing:
-    """`header` is empty where the table has none. Test rows are the validation set where there is no other."""
-    listing = Listing(photos.root)
-    if not rows:
+def _table(sheet: Sheet, photos: PhotoNames) -> Table:
+    header = Row("", sheet.header)
+    width = max([header.width, *(row.width for row in sheet.rows)])
+    return Table([header.cell(column) for column in range(width)], sheet.rows, photos)
+
+
+def read_table(source: Any, options: ReadingOptions, table: Table | None = None, only_headed: bool = False) -> Listing:
+    """List a table's file or a DataFrame, which `table` has opened already if it is given.
+
+    Test rows are the validation set where there is no other. `only_headed` is as for `choose_columns`.
+    """
+    table = table or open_table(source, options)
+    listing, name = Listing(table.photos.root), source.name.lower() if isinstance(source, Path) else ""
+    if not table.rows:
         return listing
-    header = [clean_label(name) for name in header]
-    table = Table(header + [""] * (max(len(row.cells) for row in rows) - len(header)), rows, photos)
-    chosen = choose_columns(table, options, only_headed=only_headed, is_one_hot=is_one_hot)
-    warn_of_unread_splits(header, {*chosen.labels, *(split.position for split in chosen.splits)})
-    has_valid = any(split.role(row) is Role.VALID for split in chosen.splits for row in rows)
+    is_one_hot = name == ROBOFLOW_TABLE and all(flag(cell) is not None for row in table.rows for cell in row.cells[1:])
+    chosen = choose_columns(table, options, only_headed=only_headed, is_one_hot=is_one_hot and any(table.header))
+    warn_of_unread_splits(table.header, {*chosen.labels, *(split.position for split in chosen.splits)})
+    has_valid = any(split.role(row) is Role.VALID for split in chosen.splits for row in table.rows)
 
-    faults, suffixes = defaultdict(list), set()
-    for row in rows:
+    faults, suffixes, root = defaultdict(list), set(), table.photos.root
+    for row in table.rows:
         try:
             role = _role(row, chosen)
             if role is Role.TEST and (has_valid or not any(map(row.cell, chosen.labels))):
                 continue  # competitions withhold the labels of their test photos
-            photo, label = _photo(row, table, chosen), _label(row, table, chosen)
+            photo, label = _photo(row, table, chosen.files, chosen.box), _label(row, table, chosen)
         except _RowFault as fault:
-            cause, remedy, shown = fault.args
-            faults[cause, remedy].append(f"{row.place} ({shown})" if shown else row.place)
+            faults[fault.args[:2]].append(f"{row.place} ({fault.args[2]})" if fault.args[2] else row.place)
             continue
         listing.add(label, [photo], is_valid=role is not Role.TRAIN)
-        if not row.cell(chosen.files).endswith(photo.suffix):
-            suffixes.add(photo.suffix)
+        listing.valid_is_test |= role is Role.TEST
+        if isinstance(photo, Path | Crop):
+            file, cell = Path(photo), row.cell(chosen.files)
+            suffixes |= set() if cell.endswith(file.suffix) else {file.suffix}
+            root = root if "/" in cell or "\\" in cell else file.parent
     listing.mistakes += [f"{cause} on {abridge(places)}: {remedy}." for (cause, remedy), places in faults.items()]
-    listing.layout = TableLayout(
-        photos.root, chosen.files, tuple(chosen.labels), chosen.is_one_hot, tuple(sorted(suffixes))
-    )
+    listing.layout = TableLayout(root, chosen.files, tuple(chosen.labels), chosen.is_one_hot, tuple(sorted(suffixes)))
+
+    if not name and listing.mistakes and source.isna().any(axis=None):
+        listing.mistakes.append("pandas reads a label such as NA as missing, unless given keep_default_na=False.")
+    width = max(2, Row("", table.header).width or mode(row.width for row in table.rows))
+    if not name.endswith(WORKBOOKS) and (ragged := [row.place for row in table.rows if row.width > width]):
+        listing.mistakes.append(
+            f"More cells than columns on {abridge(ragged)}: "
+            "put quotes round a name that holds the separator, and give every column a header."
+        )
     return listing
+
+
+def photos_in_table(source: Any) -> list[Any]:
+    """The photo or the box of each row, in order. The table needs no labels."""
+    table = open_table(source, options := ReadingOptions())
+    if not table.rows:
+        raise MVCNError("The table lists no photo.")
+    files, box = photo_columns(table, options)
+    photos = []
+    for row in table.rows:
+        try:
+            photos.append(_photo(row, table, files, box))
+        except _RowFault as fault:
+            raise MVCNError(f"{fault.args[0]} on {row.place} of the table: {fault.args[1]}.") from None
+    return photos
 
 
 def _role(row: Row, chosen: Chosen) -> Role:
@@ -79,13 +130,23 @@ def _role(row: Row, chosen: Chosen) -> Role:
     return next((role for role in (Role.TEST, Role.VALID) if role in roles), Role.TRAIN)
 
 
-def _photo(row: Row, table: Table, chosen: Chosen) -> Path:
-    if not row.cell(chosen.files):
+def _photo(row: Row, table: Table, files: int, columns: BoxColumns | None) -> Any:
+    if not row.cell(files):
         raise _RowFault("No file name", "fill it in or remove the row", "")
-    photo, *others = files = table.photos.meant(row.cells[chosen.files])
+    cell, edges = row.cells[files], [row.cell(at) for at in columns.positions] if columns else []
+    try:
+        box = columns.box(edges) if columns else name_and_box(cell)[1]
+        if isinstance(cell, InMemory):
+            return cropped(open_image(cell.photo), box) if box else cell.photo
+    except MVCNError as error:
+        raise _RowFault("A wrong box", str(error).rstrip("."), ", ".join(edges)) from None
+    photo, *others = found = table.photos.meant(cell)
     if others:
-        raise _RowFault("Several photos have the name", "add the extension", ", ".join(file.name for file in files))
-    return photo
+        remedy = "add the extension, or choose one of several folders with folder= (--folder)"
+        raise _RowFault(
+            "Several photos have the name", remedy, abridge(list(map(Listing(table.photos.root).show, found)))
+        )
+    return Crop(photo, box) if box else photo
 
 
 def _label(row: Row, table: Table, chosen: Chosen) -> str:
@@ -93,7 +154,8 @@ def _label(row: Row, table: Table, chosen: Chosen) -> str:
     label = _marked(row, table, chosen) if chosen.is_one_hot else row.cell(column)
     if not label:
         raise _RowFault("Empty label", "fill it in or remove the row", name)
-    if not chosen.is_one_hot and isinstance(row.cells[column], SeveralValues):
+    # Label Studio writes several choices, or regions, as JSON in one cell.
+    if isinstance(label, SeveralValues | InMemory) or label.startswith(('{"', "{'", "[{", '["', "['")):
         raise _RowFault("Several labels", _SEVERAL, f"{name}: {label}")
     if label in _FORMULA_ERRORS or is_garbled(label):
         raise _RowFault("A formula error or control code for a label", "retype it", quoted(label))
@@ -109,66 +171,3 @@ def _marked(row: Row, table: Table, chosen: Chosen) -> str:
     if len({table.header[column] for column in marked}) > 1:
         raise _RowFault("Several labels", _SEVERAL, f"{quoted(row.cell(chosen.files))}: {table.names(marked)}")
     return table.header[marked[0]] if marked else ""
-
-
-ROBOFLOW_TABLE = "_classes.csv"
-_WORKBOOKS = (".xlsx", ".xlsm")
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *_WORKBOOKS)
-
-
-def read_table(path: Path, options: ReadingOptions, *, only_headed: bool = False) -> Listing:
-    """Any suffix but a workbook's and .jsonl means CSV. `only_headed` is as in `choose_columns`."""
-    keys, rows = _parse(path, options)
-    if not rows:
-        raise MVCNError(f"{path} is empty: give each image a line with its file name and its label.")
-    photos = _photos(path, rows, options)
-    header, rows = (Row("", keys), rows) if keys else split_header(rows, photos)
-
-    names = header.cells if header else []
-    is_one_hot = bool(names) and path.name.lower() == ROBOFLOW_TABLE and _is_zeros_and_ones(rows)  # even of one class
-    listing = read_rows(names, rows, photos, options, only_headed=only_headed, is_one_hot=is_one_hot)
-    width = header.width if header else mode([row.width for row in rows] or [0])
-    ragged = [row.place for row in rows if row.width > max(width, 2)]
-    if ragged and path.suffix.lower() not in _WORKBOOKS:
-        listing.mistakes.append(
-            f"More cells than columns on {abridge(ragged)}: "
-            "put quotes round a name that holds the separator, and give every column a header."
-        )
-    return listing
-
-
-def may_list_photos(path: Path, options: ReadingOptions) -> bool:
-    try:
-        rows = _parse(path, options)[1]
-        return _photos(path, rows, options).finds_any(rows)
-    except MVCNError:
-        return True  # reading it then names the cause
-
-
-def _parse(path: Path, options: ReadingOptions) -> tuple[list[str], list[Row]]:
-    """The header, where the format sets it apart, and the rows."""
-    if (suffix := path.suffix.lower()) == ".jsonl":
-        return json_rows(path, options.encoding)
-    return [], _sheet_of_photos(path, options) if suffix in _WORKBOOKS else parse_csv(path, options.encoding)
-
-
-def _is_zeros_and_ones(rows: list[Row]) -> bool:
-    return all(flag(cell) is not None for row in rows for cell in row.cells[1:])
-
-
-def _photos(path: Path, rows: list[Row], options: ReadingOptions) -> PhotoNames:
-    return photos_for(path, rows) if options.folder is None else PhotoNames(options.folder)
-
-
-def _sheet_of_photos(path: Path, options: ReadingOptions) -> list[Row]:
-    sheets = sheet_rows(path)
-    if len(sheets) > 1:
-        titles = [title for title, rows in sheets.items() if first_photo(rows, _photos(path, rows, options))]
-        if len(titles) > 1:
-            raise MVCNError(
-                f"Several sheets of {path} list photos, {abridge(list(map(quoted, titles)))}: hide the others, "
-                "or join them into one, with a column 'split' if some are for validation."
-            )
-        if titles:
-            return sheets[titles[0]]
-    return next(iter(sheets.values()), [])

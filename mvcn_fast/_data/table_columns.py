@@ -1,12 +1,14 @@
-"""Choose a table's columns of file names, of labels, and of training and validation rows."""
+"""Choose a table's columns of file names, of labels, of boxes, and of training and validation rows."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from mvcn_fast._data.boxes import HEADERS, BoxColumns, box_columns
 from mvcn_fast._data.photo_names import PhotoNames, is_file_header
-from mvcn_fast._data.rows import Row, flag, header_key, spread
+from mvcn_fast._data.rows import Row, flag, header_key, number, spread
 from mvcn_fast._data.samples import ReadingOptions, abridge, quoted
 from mvcn_fast._data.walking import Role, role_of
 from mvcn_fast._errors import MVCNError
@@ -65,9 +67,17 @@ def _names_roles(key: str, values: set[str], *, can_be_labels: bool) -> bool:
 _LABEL_HEADER = re.compile(r"labels?|(label|class|category)(_?name)?")
 _LIKELY_LABEL_HEADER = re.compile(r"target|species|breed|diagnosis|choice|(label|class|category)_?(id|idx|index)")
 _DETAIL_HEADER = re.compile(
-    r"width|height|[xy]_?(min|max|[12])|index|unnamed:.*|"
-    r"notes?|comments?|remarks?|text|caption|prompt|description|url|date"
+    r"((image|img)_?)?(width|height)|index|unnamed:.*|score|conf(idence)?|probability|"
+    r"notes?|comments?|remarks?|text|caption|prompt|description|url|date|"
+    r"annotation_id|annotator|created_at|updated_at|lead_time|agreement"  # Label Studio's own
 )
+
+
+class Undecided(MVCNError):
+    """No column is certain to hold the labels."""
+
+    columns: list[int]
+    """Those that might."""
 
 
 class Table(NamedTuple):
@@ -78,6 +88,9 @@ class Table(NamedTuple):
     def key(self, column: int) -> str:
         return header_key(self.header[column])
 
+    def values(self, column: int) -> list[str]:
+        return [row.cell(column) for row in self.rows]
+
     def names(self, columns: list[int]) -> str:
         return abridge([quoted(self.header[column]) if self.header[column] else str(column) for column in columns])
 
@@ -87,50 +100,60 @@ class Chosen(NamedTuple):
     labels: list[int]
     is_one_hot: bool
     splits: list[SplitColumn]
+    box: BoxColumns | None
 
 
 def choose_columns(table: Table, options: ReadingOptions, *, only_headed: bool, is_one_hot: bool) -> Chosen:
-    """Those asked for, and else those that the header and the cells show. `only_headed` allows no guess at labels."""
+    """Those asked for, and else those that are certain. With `only_headed`, being the last one left is not enough."""
     if len(table.header) < 2:
-        raise MVCNError("The table has one column, but needs file names and labels, separated by commas.")
-    files = None if options.fn_col is None else _find_column(options.fn_col, "fn_col", table)
+        raise _undecided(table, [], "The table has one column, but needs file names and labels, separated by commas.")
     labels = None if options.label_col is None else _find_column(options.label_col, "label_col", table)
-    # Programs pass 0 and 1 for the usual columns. Where those cannot be right, the table decides.
-    if (files, labels) == (0, 1) and not _names_photos(table, 0):
-        files = labels = None
-    elif (files, labels) == (0, 1) and table.key(1) == "is_valid":
-        labels = None
+    files, box = photo_columns(table, options, labels)
+    taken = {files, *(box.positions if box else ())}
+    if labels is not None:
+        if labels in taken or table.key(labels) == "is_valid":
+            raise _no_labels(options)
+        return Chosen(files, [labels], False, split_columns(table.header, table.rows, {*taken, labels}), box)
+    if is_one_hot:
+        return Chosen(files, [at for at, name in enumerate(table.header) if name and at != files], True, [], box)
 
-    if files is None:
+    headed = [at for at in range(len(table.header)) if at != files and _LABEL_HEADER.fullmatch(table.key(at))]
+    splits = split_columns(table.header, table.rows, {*taken, *headed})
+    taken |= {split.position for split in splits}
+    others = [at for at in range(len(table.header)) if at not in taken and any(row.cell(at) for row in table.rows)]
+    if not headed and (one_hot := _one_hot_columns(table, others)):
+        return Chosen(files, one_hot, True, splits, box)
+    if box and not (headed or any(not _is_detail(table, at) for at in others)):
+        raise MVCNError("The table has boxes, but no column of labels: add one headed 'label'.")
+    return Chosen(files, [_label_column(table, headed or others, only_headed and not headed)], False, splits, box)
+
+
+def photo_columns(table: Table, options: ReadingOptions, labels: int | None = None) -> tuple[int, BoxColumns | None]:
+    """The column of photos, and those of a box in each."""
+
+    def names_photos(column: int) -> bool:
+        return any(table.photos.is_file_name(cell) or table.photos.is_there(cell) for cell in table.values(column))
+
+    if options.fn_col is not None:
+        files = _find_column(options.fn_col, "fn_col", table)
+    else:
         files = max((column for column in range(len(table.header)) if column != labels), key=_rank_as_files(table))
-        files = files if _names_photos(table, files) else 0  # for the messages below
-    if not _names_photos(table, files):
+    if not names_photos(files):
+        if labels is not None and names_photos(labels):
+            raise _no_labels(options)
         first = table.rows[0]
         raise MVCNError(
             f"Column {table.names([files])} names no image in {table.photos.root}: {first.place} has "
             f"{abridge([quoted(first.cell(files))])}. Give the photos' folder with folder= (--folder), "
             "or choose other columns with fn_col and label_col (--fn-col, --label-col)."
         )
-    if labels is not None:
-        if labels == files or table.key(labels) == "is_valid":
-            raise MVCNError(
-                f"Column {options.label_col!r} holds no labels: choose another with label_col (--label-col)."
-            )
-        return Chosen(files, [labels], False, split_columns(table.header, table.rows, {files, labels}))
+    if not any(table.header) and sum(math.isfinite(number(cell)) for cell in table.rows[0].cells) >= 4:
+        raise MVCNError(f"The table has no header to say what its numbers are: head a box's columns {HEADERS}.")
+    return files, box_columns(table.header)
 
-    headed = [at for at in range(len(table.header)) if at != files and _LABEL_HEADER.fullmatch(table.key(at))]
-    splits = split_columns(table.header, table.rows, {files, *headed})
-    taken = {files, *(split.position for split in splits)}
-    others = [at for at in range(len(table.header)) if at not in taken and any(row.cell(at) for row in table.rows)]
-    if is_one_hot:
-        return Chosen(files, [at for at, name in enumerate(table.header) if name and at != files], True, [])
-    if not headed and (one_hot := _one_hot_columns(table, others)):
-        return Chosen(files, one_hot, True, splits)
-    if only_headed:
-        headed = headed or [at for at in others if _LIKELY_LABEL_HEADER.fullmatch(table.key(at))]
-        if not headed:
-            raise _undecided(table, others)
-    return Chosen(files, [_label_column(table, files, headed or others)], False, splits)
+
+def _no_labels(options: ReadingOptions) -> MVCNError:
+    return MVCNError(f"Column {options.label_col!r} holds no labels: choose another with label_col (--label-col).")
 
 
 def _find_column(column: int | str, option: str, table: Table) -> int:
@@ -152,11 +175,6 @@ def _find_column(column: int | str, option: str, table: Table) -> int:
     )
 
 
-def _names_photos(table: Table, column: int) -> bool:
-    cells = (row.cell(column) for row in table.rows)
-    return any(table.photos.is_file_name(cell) or table.photos.with_suffix(cell) for cell in cells)
-
-
 def _rank_as_files(table: Table) -> Callable[[int], tuple[bool, ...]]:
     def rank(column: int) -> tuple[bool, ...]:
         cells, key = [row.cell(column) for row in spread(table.rows)], table.key(column)
@@ -164,6 +182,7 @@ def _rank_as_files(table: Table) -> Callable[[int], tuple[bool, ...]]:
             any(map(table.photos.is_there, cells)) and not _LABEL_HEADER.fullmatch(key),
             any(map(table.photos.is_file_name, cells)),
             is_file_header(key),
+            key != "id",  # beside `image_id` it numbers the rows
         )
 
     return rank
@@ -183,27 +202,22 @@ def _one_hot_columns(table: Table, columns: list[int]) -> list[int]:
     return list(marks) if 2 * single > len(table.rows) or None not in marks[columns[0]] else []
 
 
-def _label_column(table: Table, files: int, columns: list[int]) -> int:
-    if not columns:
-        if files == 0 and not table.key(1).startswith("is_") and not any(row.cell(1) for row in table.rows):
-            return 1  # whose cells are then reported as empty
-        raise _undecided(table, columns)
-    possible = [column for column in columns if not _is_detail(table, column)] or columns
+def _label_column(table: Table, columns: list[int], only_headed: bool) -> int:
+    """The one column that can be meant. Of a class's number and its name, that is the name."""
+    possible = [column for column in columns if not _is_detail(table, column)]
     likely = [column for column in possible if _LIKELY_LABEL_HEADER.fullmatch(table.key(column))]
-    if files == 0 and 1 in possible and not (likely and table.key(1).endswith("_id")):
-        column = 1
-    elif len(likely or possible) == 1:
-        (column,) = likely or possible
-    else:
-        raise _undecided(table, possible)
-    if (rest := [other for other in possible if other != column]) or _DETAIL_HEADER.fullmatch(table.key(column)):
-        doubt = f"not {table.names(rest)}" if rest else "which is unusual"
-        warnings.warn(
-            f"Labels come from column {table.names([column])}, {doubt}: "
-            "name the one that you mean with label_col (--label-col).",
-            stacklevel=2,
-        )
-    return column
+    if likely:
+        possible = [column for column in possible if column in likely or not table.key(column).endswith("_id")]
+    elif only_headed:
+        raise _undecided(table, possible, shown=possible or columns)
+    names = [column for column in possible if not all(map(str.isdecimal, table.values(column)))]
+    if len(names) == 1 and (likely or _LABEL_HEADER.fullmatch(table.key(names[0]))):
+        cells = [table.values(column) for column in possible]
+        if {len(set(each)) for each in cells} == {len(set(zip(*cells, strict=True)))}:
+            return names[0]
+    if len(possible) != 1:
+        raise _undecided(table, possible, shown=possible or columns)
+    return possible[0]
 
 
 def _is_detail(table: Table, column: int) -> bool:
@@ -214,10 +228,12 @@ def _is_detail(table: Table, column: int) -> bool:
     return is_numbering and len({row.cell(column) for row in table.rows}) == len(table.rows)
 
 
-def _undecided(table: Table, columns: list[int]) -> MVCNError:
-    if not columns:
-        return MVCNError("The table has no column of labels: add one headed 'label'.")
-    return MVCNError(
-        f"Cannot tell which column of the table holds the labels, of {table.names(columns)}: "
-        "head it 'label', or name it with label_col (--label-col)."
-    )
+def _undecided(table: Table, columns: list[int], message: str = "", shown: Collection[int] = ()) -> Undecided:
+    if shown:
+        message = (
+            f"Cannot tell which column of the table holds the labels, of {table.names(list(shown))}: "
+            "head it 'label', or name it with label_col (--label-col)."
+        )
+    error = Undecided(message or "The table has no column of labels: add one headed 'label'.")
+    error.columns = columns
+    return error

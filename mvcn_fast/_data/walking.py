@@ -10,8 +10,14 @@ from pathlib import Path
 from mvcn_fast._data.images import is_image
 from mvcn_fast._errors import MVCNError
 
-# Besides these, every name that starts with a dot.
-_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+MAX_DEPTH = 64
+TOO_DEEP = f"folders nested over the limit of {MAX_DEPTH} levels"
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_CLUTTER |= {"thumbs.db", "desktop.ini"}
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER  # Excel notes so that a workbook is open
 
 
 def holds_classes(folder: Path) -> bool:
@@ -23,24 +29,23 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / name for name, is_folder in _entries(folder) if is_folder]
 
 
-def files(folder: Path) -> list[Path]:
-    return [folder / name for name, is_folder in _entries(folder) if not is_folder]
-
-
 def has_images(folder: Path) -> bool:
     return next(walk(folder, set()), None) is not None
 
 
 def walk(folder: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
+    return filter(is_image, all_files(folder, seen))
+
+
+def all_files(folder: Path, seen: set[tuple[int, int]], depth: int = 0) -> Iterator[Path]:
     """Enter each real folder once, so that symbolic links cannot loop."""
+    if depth > MAX_DEPTH:
+        raise MVCNError(f"{folder.parents[MAX_DEPTH]} has {TOO_DEEP}: move the photos up.")
     if (real := identity(folder)) in seen:
         return
     seen.add(real)
     for name, is_folder in _entries(folder):
-        if is_folder:
-            yield from walk(folder / name, seen)
-        elif is_image(path := folder / name):
-            yield path
+        yield from all_files(folder / name, seen, depth + 1) if is_folder else [folder / name]
 
 
 def identity(folder: Path) -> tuple[int, int]:
@@ -63,7 +68,7 @@ def _entries(folder: Path) -> list[tuple[str, bool]]:
             return sorted(
                 (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
                 for entry in entries
-                if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
+                if not is_clutter(entry.name)
             )
     except OSError as error:
         raise MVCNError(f"Cannot list {folder}: {error.strerror}.") from error
@@ -81,6 +86,7 @@ _ROLES = {
     **dict.fromkeys(["test", "testing", "holdout"], Role.TEST),
 }
 _GENERIC = re.compile(r"(photo|image|img|pic|picture|data|dataset|set|archive|download|file)s?|jpe?g|png|\d+")
+_BATCH = re.compile(r"default|batch|part|shard|chunk|fold|session|upload|export|task|job|obj|media|raw|all|jpegimages")
 
 
 def words(name: str) -> list[str]:
@@ -105,6 +111,13 @@ def role_of(name: str) -> Role | None:
 def is_generic(name: str) -> bool:
     """Whether `name` says only that photos are inside, as `images` and `archive (1)` do. A number may be a class."""
     return role_and_rest(name) == (None, []) and any(not word.isdecimal() for word in words(name))
+
+
+@lru_cache(4096)
+def names_no_class(name: str) -> bool:
+    """Whether `name` says at most where or how photos were collected, as `images`, `train` and `batch_2` do."""
+    is_batch = all(map(_BATCH.fullmatch, role_and_rest(name)[1])) and not all(map(str.isdecimal, words(name)))
+    return is_batch or bool(re.fullmatch(r"\d{4}-\d\d-\d\d", name))
 
 
 def ends_generically(name: str) -> bool:

@@ -10,8 +10,11 @@ import pandas as pd
 from fastai.data.core import DataLoaders
 from fastai.data.transforms import ColReader
 
-from mvcn_fast._data.rows import cell_text, flag
-from mvcn_fast._data.samples import TableLayout, clean_label
+from mvcn_fast._data.boxes import box_columns
+from mvcn_fast._data.images import open_image
+from mvcn_fast._data.pixels import cropped
+from mvcn_fast._data.rows import InMemory, cell_text, flag
+from mvcn_fast._data.samples import Crop, TableLayout, clean_label
 from mvcn_fast._errors import MVCNError
 
 
@@ -35,17 +38,17 @@ class Columns:
         return self
 
     def photo(self, row: pd.Series) -> Any:
-        """The file that the row names: in the usual column or, failing that, in any other."""
+        """The photo or the box that the row gives: in the usual column or, failing that, in any other."""
+        if photo := next((cell for cell in map(cell_text, row) if isinstance(cell, InMemory)), None):
+            return cropped(open_image(photo.photo), box) if (box := _box(row)) else photo.photo
         usual = [cell for column in self.files if (cell := _cell(row, column)) is not None]
         cells = [*usual, *(cell_text(cell) + suffix for cell in usual for suffix in self.suffixes), *row]
-        if not isinstance(cells[0], str | os.PathLike) and hasattr(cells[0], "ndim") and cells[0].ndim > 1:
-            return cells[0]
         paths = (Path(before, cell_text(cell) + after) for cell in cells for before, after in (*self.affixes, ("", "")))
         if (path := next(filter(os.path.isfile, paths), None)) is None:
             raise MVCNError(
                 f"no cell of row {row.name} names a file, such as {cells[0]!r}: give the photos' full paths"
             )
-        return path
+        return Crop(path, box) if (box := _box(row)) else path
 
     def label(self, row: pd.Series) -> str:
         if self.one_hot:
@@ -88,6 +91,11 @@ def columns_for(
         affixes=own.affixes + base.affixes,
         suffixes=own.suffixes + base.suffixes,
     )
+
+
+def _box(row: pd.Series) -> tuple[float, ...]:
+    columns = box_columns(list(map(str, row.index)))
+    return columns.box([cell_text(_cell(row, at)) for at in columns.positions]) if columns else ()
 
 
 def _cell(row: pd.Series, column: int | str) -> Any:

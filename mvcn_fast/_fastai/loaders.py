@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from fastai.data.core import DataLoaders, Datasets
 from fastai.data.transforms import Categorize, EncodedMultiCategorize, MultiCategorize
 from fastai.torch_core import defaults
 
+from mvcn_fast._data.images import is_in_memory, plain_photo
 from mvcn_fast._data.listing import held_out, old_photos, read_split
-from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._data.samples import Crop, Sample, Split
 from mvcn_fast._devices import best_device, default_workers, usable_device, workers_fork
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.transforms import ReadLabel, Transforms
@@ -66,14 +66,14 @@ def choose_device(device: Device) -> torch.device:
 def _workers(asked: int | None, device: torch.device, samples: list[Sample]) -> int:
     if asked is None:
         return default_workers(device, len(samples))
-    if asked and not workers_fork() and not all(isinstance(sample.image, Path) for sample in samples):
+    if asked and not workers_fork() and not all(isinstance(sample.image, Path | Crop) for sample in samples):
         warnings.warn("no workers read these images: they are in memory, and each would need a copy", stacklevel=4)
         return 0
     return asked
 
 
 def read_data(data: Any, **options: Any) -> Split:
-    """Class folders, a table or `DataLoaders`. `options` are those of `read_split`."""
+    """What `read_split` takes, or `DataLoaders`. `options` are those of `read_split`."""
     if not isinstance(data, DataLoaders):
         return read_split(data, **options)
     if is_multi_label(data):
@@ -86,7 +86,7 @@ def read_data(data: Any, **options: Any) -> Split:
     # As a table, the files get the checks that any others get.
     rows = [(str(sample.image.absolute()), sample.label, at >= len(train)) for at, sample in enumerate(train + valid)]
     table = pd.DataFrame(rows, columns=["file", "label", "is_valid"])
-    return read_split(table, **{**options, "fn_col": 0, "label_col": 1})
+    return read_split(table, **{**options, "fn_col": "file", "label_col": "label"})
 
 
 def read_held_out(data: Any, classes: Classes, **options: Any) -> list[Sample]:
@@ -105,7 +105,7 @@ def _splits(data: Any, options: dict[str, Any]) -> list[Split]:
 
 
 def sources_of(dls: DataLoaders, most: int | None = None) -> list[Any]:
-    """Each training item's file or array, or else a function that gives its image."""
+    """Each training item's file or photo, or else a function that gives its image."""
     inputs = getattr(dls.train_ds, "tls", [[]])[0]
     return [_source(inputs, index) for index in range(len(inputs))[:most]]
 
@@ -113,7 +113,7 @@ def sources_of(dls: DataLoaders, most: int | None = None) -> list[Any]:
 def first_photos(dls: DataLoaders, count: int) -> list[Any]:
     """A few of the photos that `dls` trains on, as far as they are still there."""
     photos = [source() if callable(source) else source for source in sources_of(dls, count)]
-    return [photo for photo in photos if not isinstance(photo, Path) or photo.is_file()]
+    return [photo for photo in photos if not isinstance(photo, Path | Crop) or Path(photo).is_file()]
 
 
 def is_multi_label(dls: DataLoaders) -> bool:
@@ -139,4 +139,5 @@ def _source(inputs: Any, index: int) -> Any:
     value = value.image if isinstance(value, Sample) else value
     if isinstance(value, (str, Path)):
         return Path(value)
-    return value if isinstance(value, np.ndarray | bytes) else partial(inputs.__getitem__, index)
+    photo = plain_photo(value)
+    return photo if isinstance(photo, Crop) or is_in_memory(photo) else partial(inputs.__getitem__, index)

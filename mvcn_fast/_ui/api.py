@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import FileResponse, Response
-from pydantic import BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field
 
 from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._data.images import open_image
@@ -12,7 +12,7 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import views, wording
 from mvcn_fast._ui.session import Session, new_step
 from mvcn_fast._ui.taking_away import TakingAway
-from mvcn_fast._ui.uploads import Uploads
+from mvcn_fast._ui.uploads import Dropped, Uploads
 from mvcn_fast._ui.views import Json
 from mvcn_fast._ui.web import AsciiJSON
 from mvcn_fast._ui.worker import Progress
@@ -49,6 +49,7 @@ class Mark(BaseModel):
 class DroppedFile(BaseModel):
     path: str
     size: int
+    content: Base64Bytes | None = None
 
 
 class Drop(BaseModel):
@@ -92,7 +93,8 @@ def teaching_routes(session: Session) -> APIRouter:
 
     @api.post("/drops")
     def drop(given: Drop) -> Response:
-        found = uploads.destinations(given.role, given.label, [(each.path, each.size) for each in given.files])
+        files = [Dropped(each.path, each.size, each.content) for each in given.files]
+        found = uploads.destinations(given.role, given.label, files)
         if session.worker.is_stopped:
             session.worker.resume()
         return AsciiJSON({"step": new_step(), "files": [each._asdict() for each in found]})

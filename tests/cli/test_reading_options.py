@@ -1,11 +1,16 @@
 """Every command and function that reads photos takes the same data and options."""
 
 import shutil
+from operator import itemgetter
 
 import pandas as pd
 import pytest
+import timm
+import torch
+from fastai.vision.all import CategoryBlock, DataBlock, ImageBlock
+from PIL import Image
 
-from mvcn_fast import MVCNCallback, add_classes, evaluate, pretrain_learner
+from mvcn_fast import MVCNCallback, add_classes, classify, evaluate, pretrain_learner
 from mvcn_fast._errors import MVCNError
 
 TINY = ["--arch", "resnet12", "--size", 16, "--model-arg", "widths=4,4,4,4", "--epochs", 1]
@@ -65,3 +70,48 @@ def test_further_rows_are_read_as_the_table_was(data, new_learner):
     for frame in (one_hot, pd.DataFrame({"width": 8, "height": 8, "id": one_hot["id"], "class": labels})):
         dls = new_learner(data=frame).dls
         assert list(dls.vocab[dls.test_dl(frame, with_labels=True, num_workers=0).one_batch()[1]]) == labels
+
+
+def test_boxes_are_taught_scored_and_predicted_as_their_own_files_are(digit_folders, digit_model, mvcn, tmp_path):
+    files = photos(digit_folders / "novel/train")
+    side = Image.open(files[0]).width
+    shelf = Image.new("RGB", (side * len(files), side))
+    for at, file in enumerate(files):
+        shelf.paste(Image.open(file), (at * side, 0))
+    shelf.save(tmp_path / "shelf.png")
+    lines = [f"shelf.png,{file.parent.name},{at * side},0,{(at + 1) * side},{side}" for at, file in enumerate(files)]
+    (boxes := tmp_path / "boxes.csv").write_text("\n".join(["file,label,xmin,ymin,xmax,ymax", *lines]))
+
+    model = tmp_path / "model"
+    assert mvcn("add", digit_model, boxes, "-o", model, "--views", 1, "--json")["classes"] == 10
+    by_box, by_file = (mvcn("predict", model, *given, "--json") for given in ([boxes], files))
+    assert [each["predictions"] for each in by_box] == [each["predictions"] for each in by_file]
+    assert by_box[0]["file"].endswith(f"shelf.png#box=0,0,{side},{side}")
+    learn = add_classes(digit_model, boxes, views=1)
+    inputs = [learn.dls.test_dl(items, num_workers=0).one_batch()[0] for items in (pd.read_csv(boxes), files)]
+    assert (inputs[0] == inputs[1]).all()
+
+
+def test_photos_in_memory_teach_what_their_files_teach(digit_folders, digit_model):
+    files = photos(digit_folders / "novel/train")
+    pairs = [[Image.open(file).convert("RGB"), file.parent.name] for file in files]
+    block = DataBlock(
+        (ImageBlock, CategoryBlock), get_x=itemgetter(0), get_y=itemgetter(1), splitter=lambda _: (range(9), [])
+    )
+    sources = [
+        pd.DataFrame({"file": files, "label": list("777888999")}),
+        pd.DataFrame(pairs, columns=["image", "label"]),
+        {digit: [image for image, label in pairs if label == digit] for digit in "789"},
+        block.dataloaders(pairs, bs=3, num_workers=0),
+    ]
+    expected, *others = (classify(add_classes(digit_model, each, views=1), files) for each in sources)
+    for answers in others:
+        pd.testing.assert_frame_equal(answers, expected, atol=1e-3)
+
+
+def test_a_models_numbered_labels_file(digit_folders, mvcn, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), weights := tmp_path / "base.pth")
+    (labels := tmp_path / "labels.txt").write_text("0 cat\n1 dog\n")
+    photo = photos(digit_folders / "novel/train")[0]
+    (answer,) = mvcn("predict", weights, photo, "--arch", "test_resnet", "--labels", labels, "--json")
+    assert {each["label"] for each in answer["predictions"]} == {"cat", "dog"}

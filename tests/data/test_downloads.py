@@ -11,7 +11,7 @@ import pytest
 from odd_photos import write_photos
 
 from mvcn_fast._data import archive
-from mvcn_fast._data.listing import held_out, read_split
+from mvcn_fast._data.listing import held_out, old_photos, read_split
 from mvcn_fast._errors import MVCNError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -102,10 +102,38 @@ def test_folders_of_one_name_are_one_class_with_a_warning(tmp_path):
     assert labels(split) == ("green red red", "")
 
 
-def test_scoring_says_that_it_leaves_the_test_folder_out(tmp_path):
+def test_a_test_folder_is_scored_and_never_taught(tmp_path):
     split = read_split(folders(tmp_path, "seg_train/cat seg_test/dog"))
-    with pytest.warns(UserWarning, match="training photos, not those in seg_test"):
+    assert (named(held_out([split])), named(old_photos([split]))) == ({"1": "dog"}, {"1": "cat"})
+    (tmp_path / "seg_test/dog/cut.jpg").touch()
+    split = read_split(tmp_path)
+    with pytest.raises(MVCNError, match=r"cut\.jpg"):
+        held_out([split])
+
+
+@pytest.mark.parametrize("test", ["test", "test/test", "test/unknown", "test/images"])
+def test_test_photos_without_labels_are_no_class(test, tmp_path):
+    split = read_split(folders(tmp_path, f"train/cat train/dog {test}"))
+    with pytest.warns(UserWarning, match="test photos have no labels"):
         assert held_out([split]) == split.train
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"train.csv": "id,label\na,cat", "test.csv": "id,label\nb,dog"},
+        {"train/_classes.csv": "filename,cat\na.jpg,1", "test/_classes.csv": "filename,dog\nb.jpg,1"},
+        {"labels.csv": "train/a.jpg,cat\ntest/b.jpg,dog"},
+        {"labels.csv": "file,label,split\ntrain/a.jpg,cat,train\ntest/b.jpg,dog,test"},
+    ],
+)
+def test_test_rows_are_scored_and_never_taught(tables, tmp_path):
+    write_photos(tmp_path, "train/a.jpg", "test/b.jpg")
+    for name, text in tables.items():
+        (tmp_path / name).write_text(text)
+    split = read_split(tmp_path)
+    assert named(held_out([split])) == {"b": "dog"}
+    assert named(split.train) == named(old_photos([split])) == {"a": "cat"}
 
 
 def write_metadata(path, rows, column="label"):
@@ -158,7 +186,7 @@ def test_a_lone_folder_is_a_class_unless_its_table_has_labels(tmp_path):
     write_metadata(tmp_path / "rose/photos.csv", [("a.jpg", "red"), ("b.jpg", "white")])
     assert labels(read_split(tmp_path)) == ("red white", "")
     write_metadata(tmp_path / "rose/photos.csv", [("a.jpg", "blurred"), ("b.jpg", "dark")], "remark")
-    with pytest.warns(UserWarning, match=r"did not use its photos\.csv"):
+    with pytest.warns(UserWarning, match=r"did not use .*photos\.csv"):
         assert labels(read_split(tmp_path)) == ("rose rose", "")
 
 
@@ -207,6 +235,23 @@ def test_zip_gives_what_its_folder_gives(tmp_path):
     assert [sample.image.read_bytes() for sample in split.train] == [each.image.read_bytes() for each in clean.train]
     assert read_split(tmp_path / "pets.zip") == split  # unpacked once
     assert labels(read_split(write_zip(tmp_path / "pets.zip", r"emu\1.jpg", "./yak/1.jpg"))) == ("emu yak", "")
+
+
+def test_zip_from_dropbox(tmp_path):
+    with zipfile.ZipFile(write_zip(tmp_path / "a.zip", "cat/1.jpg", "dog/1.jpg"), "a") as file:
+        file.writestr(zipfile.ZipInfo("/"), b"")
+    assert labels(read_split(tmp_path / "a.zip")) == ("cat dog", "")
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.xlsx", "a.parquet", "all/cat/2.jpg", "all/labels.csv"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"), ("<!DOCTYPE html>", "web page")],
+)
+def test_a_file_that_was_never_downloaded(name, text, cause, tmp_path):
+    (folders(tmp_path, "all/cat") / name).write_text(text)
+    with pytest.raises(MVCNError, match=cause):
+        read_split(tmp_path / name.split("/")[0])
 
 
 def test_zip_whose_names_have_no_stated_encoding(tmp_path):

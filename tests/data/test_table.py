@@ -1,10 +1,12 @@
 import csv
 import io
 import json
+import sys
 import unicodedata
 
 import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from odd_photos import write_photos
 
@@ -146,6 +148,10 @@ def test_columns_by_name_or_number(columns, root):
         (CLEAN + "007/a.jpg,NA\n", {}, r"two classes: 007/a\.jpg \(007\) = 007/a\.jpg \(NA\)"),
         ("file,label\n007/a.jpg,big, red\n", {}, "More cells than columns on line 2"),
         ('file,label\n007/a.jpg,"open\nNA/b.jpg,x\n', {}, "line 2.*quotes"),
+        ('file,label\n007/a.jpg,"open\nNA/b.jpg,"x"\n', {}, "line 2.*quotes"),
+        ('file,notes,label\n007/a.jpg,"two\nlines",a\nNA/b.jpg,,\n', {}, "Empty label on line 4"),
+        ('image,choice\n007/a.jpg,"{""choices"":[""a"",""b""]}"\n', {}, "Several labels on line 2"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", {}, "Git LFS pointer.*git lfs pull"),
         ("file,label,is_valid\n007/a.jpg,x,maybe\n", {}, "is_valid .* line 2"),
         ("typo.jgp,rose\n" + as_csv(ROWS), {}, r"typo\.jgp \(no such file"),
         ("file,label\ntypo,NA\n" + as_csv(ROWS), {}, r"typo \(no such file"),
@@ -169,15 +175,27 @@ def test_named_columns_overrule_the_header(root):
     for header, cells in [("width,class", "640,rose"), ("split,label", "test,rose"), ("cat,dog", "0,1")]:
         split = read_text(root, f"file,{header}\n007/a.jpg,{cells}\n", fn_col=0, label_col=1)
         assert (pairs(split.train), split.valid) == ([("a.jpg", cells.split(",")[0])], [])
-    assert read_text(root, SAVED["columns swapped"], fn_col=0, label_col=1) == read_split(root)
+    with pytest.raises(MVCNError, match="holds no labels"):
+        read_text(root, SAVED["columns swapped"], fn_col=0, label_col=1)
 
 
-@pytest.mark.parametrize(
-    ("header", "label"), [("kind,who", "rose"), ("label,category", "rose"), ("patient_id,target", "me")]
-)
-def test_another_column_that_could_be_the_labels_gets_a_warning(header, label, root):
-    with pytest.warns(UserWarning, match="Labels come from column .* not .*--label-col"):
-        assert pairs(read_text(root, f"file,{header}\n007/a.jpg,rose,me\n").train) == [("a.jpg", label)]
+@pytest.mark.parametrize("header", ["kind,who", "label,category", "species,site", "notes,date", "target,diagnosis"])
+def test_a_label_column_is_never_guessed(header, root):
+    with pytest.raises(MVCNError, match=r"Cannot tell which column .*--label-col"):
+        read_text(root, f"file,{header}\n007/a.jpg,rose,me\nNA/b.jpg,iris,me\n")
+
+
+@pytest.mark.parametrize("header", ["patient_id,target", "label,label_name", "class_id,species", "score,kind"])
+def test_the_one_column_that_can_be_meant(header, root):
+    split = read_text(root, f"file,{header}\n007/a.jpg,4,iris\nNA/b.jpg,7,rose\n")
+    assert pairs(split.train) == [("a.jpg", "iris"), ("b.jpg", "rose")]
+
+
+def test_minus_one_marks_a_row_without_a_label_unless_it_may_be_a_class(root):
+    with pytest.warns(UserWarning, match="Left out 1 photos that '-1'"):
+        assert pairs(read_text(root, "007/a.jpg,0\nNA/b.jpg,-1\n").train) == [("a.jpg", "0")]
+    with pytest.raises(MVCNError, match="whether -1 is a class"):
+        read_text(root, "007/a.jpg,1\nNA/b.jpg,-1\n")
 
 
 def test_binary_labels_are_not_one_hot(root):
@@ -330,3 +348,23 @@ def test_label_that_pandas_took_for_missing(root):
 def test_missing_file_can_be_skipped(root):
     with pytest.warns(UserWarning, match=r"gone\.jpg"):
         assert read_text(root, CLEAN + "gone.jpg,NA\n", skip_unreadable=True) == read_split(root)
+
+
+def test_parquet_as_hugging_face_writes_it(root, monkeypatch):
+    photos = [{"bytes": (root / name).read_bytes(), "path": name} for name, _ in ROWS[:3]]
+    names = json.dumps({"info": {"features": {"label": {"names": ["cat", "dog"]}}}})
+    (root / "data").mkdir()
+    for part, labels in {"train": [1, 0], "validation": [1]}.items():
+        table = pyarrow.table(
+            {"image": [photos.pop(0) for _ in labels], "label": labels}, metadata={"huggingface": names}
+        )
+        pyarrow.parquet.write_table(table, root / f"data/{part}-00000-of-00001.parquet")
+    split = read_split(root / "data")
+    assert [(each.image, each.label) for each in split.train + split.valid] == [
+        ((root / ROWS[at][0]).read_bytes(), label) for at, label in [(1, "cat"), (0, "dog"), (2, "dog")]
+    ]
+    pd.DataFrame(ROWS, columns=HEADER).to_parquet(root / "labels.parquet")
+    assert read_split(root / "labels.parquet") == read_text(root, CLEAN)
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(MVCNError, match="Parquet file, which needs pyarrow"):
+        read_split(root / "labels.parquet")

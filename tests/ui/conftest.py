@@ -1,5 +1,6 @@
 """A real server on a free port, in this process, with a tiny model that tells colours apart."""
 
+import base64
 import io
 import json
 import threading
@@ -62,11 +63,15 @@ class Client:
         """`files` are contents by path. Returns the step, and by path why a file was refused."""
         listed = [{"path": path, "size": len(content)} for path, content in files.items()]
         drop, refused = self.fetch("/api/drops", {"role": role, "label": label, "files": listed}), {}
+        if wanted := [each for each, place in zip(listed, drop["files"], strict=True) if place["is_wanted"]]:
+            for each in wanted:
+                each["content"] = base64.b64encode(files[each["path"]]).decode()
+            drop = self.fetch("/api/drops", {"role": role, "label": label, "files": listed})
         for (path, content), place in zip(files.items(), drop["files"], strict=True):
             if place["refusal"]:
                 refused[path] = place["refusal"]
-            elif place["role"]:
-                query = urlencode({"role": place["role"], "label": place["label"], "name": path})
+            for each in [(place["role"], place["label"], path)] * bool(place["role"]) + place["boxes"]:
+                query = urlencode(dict(zip(("role", "label", "name"), each, strict=True)))
                 try:
                     self.fetch(f"/api/drops/{drop['step']}?{query}", content)
                 except Refused as error:

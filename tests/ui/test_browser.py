@@ -135,6 +135,19 @@ def test_teach(serve, open_tab, expect, tmp_path):
     expect(tab.get_by_role("region", name="007").locator("img")).to_have_count(4)
 
 
+def test_a_download_with_a_table(serve, open_tab, expect, tmp_path):
+    tab = open_tab(serve())
+    for colour in ("pink", "white"):
+        files(tmp_path / "download/train", colour, range(2))
+    rows = [f"{colour} {index}.png,{colour} é,0,0,30,30" for colour in ("pink", "white") for index in range(2)]
+    (tmp_path / "download/train/labels.csv").write_text("\n".join(["file,class,x1,y1,x2,y2", *rows]), "utf-8")
+    (tmp_path / "download/README.txt").touch()
+    drop(tab, tab.locator(".dropzone"), [tmp_path / "download"])
+    expect(tab.locator(".class h2")).to_have_text(["pink é", "white é"])
+    expect(tab.locator(".class img")).to_have_count(4)
+    expect(tab.locator(".class img").first).to_have_js_property("naturalWidth", 30)
+
+
 def test_see(serve, open_tab, expect, tmp_path):
     server = serve()
     server.add("teach", "pink")

@@ -10,8 +10,6 @@ import pytest
 import tiny_models
 from colours import photo
 
-from mvcn_fast._data.dropped import filed
-from mvcn_fast._data.walking import Role
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.opening import open_classifier
 from mvcn_fast._ui import source, stored_features, worker
@@ -173,21 +171,6 @@ def test_a_bad_file_is_named_and_the_rest_of_the_drop_goes_on(serve, tmp_path):
     assert "of “pink” already" in reasons["all/white/other.png"] and str(tmp_path) not in str(reasons)
     assert page.photos() == {"pink": ["all/pink/good.png"]}
     assert len(list((tmp_path / "work/photos").iterdir())) == 1
-
-
-@pytest.mark.parametrize(
-    ("paths", "expected"),
-    [
-        (["cat/a.jpg"], [("cat", None)]),
-        (["x/y/cat/a.jpg", "x/y/dog/2024/b.jpg"], [("cat", None), ("dog", None)]),
-        (["cat/a.jpg", "cat/b.jpg", "cat/more/c.jpg"], [("cat", None)] * 3),
-        (["x/train/cat/a.jpg", "x/val/cat/b.jpg"], [("cat", Role.TRAIN), ("cat", Role.VALID)]),
-        (["x/train/a.jpg", "x/bus/b.jpg"], [("train", None), ("bus", None)]),
-        (["a.jpg"], [(None, None)]),
-    ],
-)
-def test_folders_give_the_classes(paths, expected):
-    assert filed(paths) == expected
 
 
 def test_a_second_backbone_that_does_not_load_is_an_error_that_an_undo_ends(serve, tmp_path):

@@ -28,18 +28,38 @@ export function cancelUploads() {
   cancellation = new AbortController();
 }
 
-async function send(files, target, signal) {
+/** The server says where each file goes. It may first ask for those that could hold the labels. */
+async function placesOf(files, target) {
   const listed = files.map(({ path, file }) => ({ path, size: file.size }));
-  const { step, files: places } = await request("drops", { ...target, files: listed });
+  const answer = await request("drops", { ...target, files: listed });
+  if (!answer.files.some((place) => place.is_wanted)) return answer;
+  for (const [index, place] of answer.files.entries()) {
+    if (place.is_wanted) listed[index].content = await base64Of(files[index].file);
+  }
+  return request("drops", { ...target, files: listed });
+}
+
+const base64Of = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+
+async function send(files, target, signal) {
+  const { step, files: places } = await placesOf(files, target);
   const waiting = files.map((each, index) => ({ ...each, ...places[index] })).values();
   let [added, known, refreshed] = [0, 0, Date.now()];
   const work = async () => {
-    for (const { file, path, role, label, refusal } of waiting) {
+    for (const { file, path, role, label, refusal, boxes } of waiting) {
       if (signal.aborted) return;
       try {
         if (refusal) throw new Error(refusal);
-        const address = `drops/${step}?${new URLSearchParams({ role, label, name: path })}`;
-        if (role) (await request(address, file)).added ? added++ : known++;
+        for (const place of role ? [[role, label, path], ...boxes] : boxes) {
+          const query = new URLSearchParams({ role: place[0], label: place[1], name: place[2] });
+          (await request(`drops/${step}?${query}`, file)).added ? added++ : known++;
+        }
       } catch ({ message }) {
         uploads.refused.push({ path, message });
       }
