@@ -1,7 +1,7 @@
 """Find the copies of a photo, also where one was resized or saved again.
 
-Photos of one size and one compression, as a fixed camera takes them, are copies only where every pixel is equal. Any
-other is a copy only where resizing and compressing the better photo explains all that differs. In doubt both are kept.
+A photo is a copy only where its every pixel is that of another photo, as it is or as resizing and compressing leave it.
+No tolerance would do: a fine scratch changes less than compression does.
 """
 
 import hashlib
@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageChops
-from scipy.ndimage import maximum_filter
+from PIL import Image
 from scipy.spatial import KDTree
 
 from mvcn_fast._data.images import ahead, open_image, plain_photo, stored_as
@@ -25,9 +24,8 @@ from mvcn_fast._data.samples import Crop, Sample
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._progress import progress
 
-_SIDE, _LEVELS = 24, 5  # two photos are worth comparing where no pixel of such thumbnails differs by more
+_SIDE, _LEVELS = 24, 5  # two photos are worth comparing where such thumbnails differ by no more on average
 _NEIGHBOURS = 8  # bounds the work for each photo, however alike they all are
-_ROUNDING = 3  # levels
 _FILTERS = (Image.Resampling.BICUBIC, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR, Image.Resampling.BOX)
 
 
@@ -74,13 +72,13 @@ def _originals(photos: Sequence[Any]) -> list[int]:
         if digests[each.digest] > 1 and (pixels := _once(_digest_in_full, photos[at])):
             originals[at] = firsts.setdefault(pixels, at)
     for copy, better in _likely_pairs({at: each for at, each in prints.items() if originals[at] == at}):
-        if _once(_is_made_from, photos[copy], photos[better]):
+        if _once(_are_copies, photos[copy], photos[better]):
             originals[copy] = originals[better]
     return [originals[at] for at in originals]
 
 
 def _likely_pairs(prints: dict[int, _Print]) -> Iterator[tuple[int, int]]:
-    """Pair each photo with the most alike of those of a higher quality, the best photos first."""
+    """Pair each photo with the most alike of those of a higher quality. A fixed camera's are all of one quality."""
     if len({each.quality for each in prints.values()}) < 2:
         return
     positions = sorted(prints, key=lambda at: prints[at].quality, reverse=True)
@@ -92,7 +90,7 @@ def _likely_pairs(prints: dict[int, _Print]) -> Iterator[tuple[int, int]]:
             other for other in others if other < row and prints[positions[other]].quality > prints[at].quality
         ]:
             gaps = np.abs(thumbnails[better].astype(np.int16) - thumbnails[row])
-            if gaps[closest := gaps.sum(1).argmin()].max() <= _LEVELS:
+            if gaps[closest := gaps.sum(1).argmin()].mean() <= _LEVELS:
                 yield at, positions[better[closest]]
 
 
@@ -119,25 +117,20 @@ def _digest_in_full(photo: Any) -> bytes:
     return _digest(open_image(photo))
 
 
-def _is_made_from(copy: Any, better: Any) -> bool:
-    """Whether `copy` is nowhere further from `better` than its own compression takes `better` at that spot."""
-    image, source, compression = open_image(copy), open_image(better), _storage(copy)[1]
-    for resampling in _FILTERS[: 1 if source.size == image.size else None]:
-        expected = compressed = source.resize(image.size, resampling)
-        if compression:
-            expected.save(file := io.BytesIO(), "JPEG", **compression)
-            compressed = open_image(file)
-        if (_gaps(image, expected) <= 1.5 * maximum_filter(_gaps(compressed, expected), (3, 3, 1)) + _ROUNDING).all():
-            return True
-    return False
+def _are_copies(lesser: Any, better: Any) -> bool:
+    """Of two photos of one size, the copy may be the one that was saved with the higher quality."""
+    first, second = open_image(lesser), open_image(better)
+    if first.size == second.size:
+        return _compressed(second, lesser) == first.tobytes() or _compressed(first, better) == second.tobytes()
+    return any(_compressed(second.resize(first.size, each), lesser) == first.tobytes() for each in _FILTERS)
 
 
-def _gaps(first: Image.Image, second: Image.Image) -> np.ndarray:
-    """The largest difference in each block of 8 x 8 pixels, for brightness and for the two channels of colour."""
-    gaps = np.asarray(ImageChops.difference(first.convert("YCbCr"), second.convert("YCbCr")))
-    for axis in (0, 1):
-        gaps = np.maximum.reduceat(gaps, np.arange(0, gaps.shape[axis], 8), axis)
-    return gaps
+def _compressed(image: Image.Image, like: Any) -> bytes:
+    """The pixels of `image` once it has been saved as the photo `like` was."""
+    if compression := _storage(like)[1]:
+        image.save(file := io.BytesIO(), "JPEG", **compression)
+        image = open_image(file)
+    return image.tobytes()
 
 
 def _once(function: Callable[..., Any], *photos: Any) -> Any:

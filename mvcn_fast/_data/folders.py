@@ -57,8 +57,8 @@ def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
             Path(sample.image) for sample in listing.train + listing.valid if isinstance(sample.image, os.PathLike)
         )
         listed = {above for folder in {file.parent for file in files} for above in (folder, *folder.parents)}
-        parts = _parts(listing, {} if _others(roles) else roles, reading)
-        parts = {part: is_valid for part, is_valid in parts.items() if part not in listed and holds_classes(part)}
+        unlisted = {} if _others(roles) else {folder: role for folder, role in roles.items() if folder not in listed}
+        parts = {part: is_valid for part, is_valid in _parts(listing, unlisted, reading).items() if holds_classes(part)}
     elif _is_split(roles):
         if unused := [listing.show(path) for path in _others(roles) + contents(inner)[1]]:
             warnings.warn(f"Not used, being outside train/ and valid/ in {root}: {abridge(unused)}.", stacklevel=2)

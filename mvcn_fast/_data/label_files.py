@@ -3,12 +3,13 @@
 import math
 import re
 import warnings
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from mvcn_fast._data.images import is_image, placeholder
-from mvcn_fast._data.photo_names import role_below
+from mvcn_fast._data.photo_names import is_file_header, role_below
 from mvcn_fast._data.rows import TABLE_SUFFIXES, number, spread
 from mvcn_fast._data.samples import Crop, Listing, ReadingOptions, Sample, abridge, clean_label
 from mvcn_fast._data.table import ROBOFLOW_TABLE, open_table, read_table
@@ -17,11 +18,14 @@ from mvcn_fast._data.walking import Role, all_files, is_generic, names_no_class,
 from mvcn_fast._errors import MVCNError
 
 _STANDARD = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW_TABLE)
-_READABLE = (*TABLE_SUFFIXES, ".json", ".txt", ".lst")
-LABEL_SUFFIXES = (*_READABLE, ".xml", ".yaml", ".yml", ".ndjson", ".manifest", ".xls", ".ods")
+_READABLE = (*TABLE_SUFFIXES, ".json", ".txt", ".lst", ".list", ".dat")
+_PACKED = (".ods", ".mat", ".parquet")  # their bytes show no names
+LABEL_SUFFIXES = (*_READABLE, *_PACKED, ".xml", ".yaml", ".yml", ".ndjson", ".manifest", ".xls")
 _START = 10**6  # the bytes of a file in which we look for the photos' names
 _BOXES = re.compile(r'<bndbox>|<box |"bbox"|"shapes"|^\d+( +[\d.e-]+){4}', re.MULTILINE)  # VOC, CVAT, COCO, YOLO
-_EXPORT = "Its format cannot be read: export the labels as one CSV, with a line for each photo or box."
+_EXPORT = (
+    "It cannot be read as a table of these photos: export the labels as one CSV, with a line for each photo or box."
+)
 _NO_COLUMN = "It lists the photos, but has no column of labels: add one headed 'label'."
 
 Tables = dict[Path, Listing]
@@ -40,12 +44,7 @@ def read_label_files(root: Path, options: ReadingOptions, *, folders_first: bool
     names = {name for each in folder.below for name in each.parts[len(root.parts) :]}
     if folders_first and options.label_col is None and not all(is_generic(name) or role_of(name) for name in names):
         return Listing(root)
-    tests = {file for file in notes if folder.role(file) is Role.TEST}
-    if not folder.has_parts and not any(file.suffix.lower() in TABLE_SUFFIXES for file in set(notes) - tests):
-        tests = set()  # there is nothing else to train on
-    listing = folder.read([file for file in notes if options.with_test or file not in tests], tests)
-    listing.has_unread_test = bool(tests)
-    return listing
+    return folder.read(notes)
 
 
 class _Folder:
@@ -56,7 +55,14 @@ class _Folder:
         for photo in photos:
             for above in photo.parents[: len(photo.parts) - len(root.parts)]:
                 self.below.setdefault(above, []).append(photo)
-        self.has_parts = any(role_of(folder.name) is Role.TRAIN for folder in self.below if folder != root)
+        parts = [role_and_rest(folder.name) for folder in self.below if folder != root]
+        held_out = [rest for role, rest in parts if role in (Role.VALID, Role.TEST)]  # as of seg_test by seg_train
+        self.has_parts = (Role.VALID, []) in parts or any(
+            role is Role.TRAIN and (not rest or rest in held_out) for role, rest in parts
+        )
+        self.tests: set[Path] = set()
+        self.headings: dict[Path, list[str]] = {}
+        """Of each table's labels, unless they are one-hot."""
         self.doubts: dict[Path, str] = {}
         """Why each file that may hold labels gives none."""
 
@@ -74,15 +80,28 @@ class _Folder:
         start = len(self.home(file).parts) - (photo.parent == file.parent != self.root)
         return tuple(clean_label(name).casefold() for name in photo.parts[start:-1] if not names_no_class(name))
 
-    def read(self, notes: list[Path], tests: set[Path]) -> Listing:
+    def read(self, notes: list[Path]) -> Listing:
+        tests = {file for file in notes if self.role(file) is Role.TEST}
+        if self.has_parts or any(file.suffix.lower() in TABLE_SUFFIXES for file in set(notes) - tests):
+            self.tests = tests  # or else there is nothing else to train on
+        listing = self._read([file for file in notes if self.options.with_test or file not in self.tests])
+        listing.has_unread_test = bool(self.tests)
+        return listing
+
+    def _read(self, notes: list[Path]) -> Listing:
         by_name = {name: photo for photo in self.photos for name in (photo.name, photo.stem)}
-        sidecars = [file for file in notes if file.suffix.lower() not in TABLE_SUFFIXES and file.stem in by_name]
+        others = [file for file in notes if file.suffix.lower() not in TABLE_SUFFIXES]
+        crowds = Counter((file.parent, file.suffix) for file in others if file.stem not in by_name)
+        # A file for each photo, of its name or one of too many to read.
+        sidecars = [file for file in others if file.stem in by_name or crowds[file.parent, file.suffix] > 20]
         files = sorted(set(notes) - set(sidecars), key=lambda file: (_rank(file), file))
         for rank in range(3):
             tables = {file: each for file in files if _rank(file) == rank and (each := self._labels_in(file))}
-            # A test set may come without labels. Of its own rank, any other file may hold the rest of them.
-            doubts = [file for file, cause in self.doubts.items() if file not in tests or cause != _NO_COLUMN]
-            if tables:
+            # A test set may come without labels, and then have some other column in their place.
+            headings = [self.headings[file] for file in tables if file not in self.tests]
+            tables = {file: each for file, each in tables.items() if not headings or self.headings[file] in headings}
+            doubts = [file for file, cause in self.doubts.items() if file not in self.tests or cause != _NO_COLUMN]
+            if tables:  # any other file of their rank may hold the rest of the labels
                 for file in doubts:
                     if _rank(file) == rank and self.doubts[file] != _NO_COLUMN:
                         self._refuse(file, self.doubts[file])
@@ -90,7 +109,8 @@ class _Folder:
         for file in sorted(doubts, key=lambda file: self.doubts[file] == _NO_COLUMN):
             self._refuse(file, self.doubts[file])
         for file in sidecars[:: 1 + len(sidecars) // 20]:  # beside class folders, most are captions or a camera's notes
-            if _BOXES.search(_start_of(file)) or not self.classes(by_name[file.stem], file):
+            photo = by_name.get(file.stem) or next(iter(self.below[self.home(file)]), None)
+            if photo and (_BOXES.search(_start_of(file)) or not self.classes(photo, file)):
                 self._refuse(file, _EXPORT)
         return Listing(self.root)
 
@@ -118,13 +138,16 @@ class _Folder:
                 self.doubts[file] = _EXPORT
             return None
         try:
-            return read_table(file, self.options, table, only_headed=has_classes or file.stem == "metadata")
+            listing = read_table(file, self.options, table, only_headed=has_classes or file.stem == "metadata")
+            layout = listing.layout
+            self.headings[file] = [table.key(layout.labels[0])] if layout and not layout.is_one_hot else []
+            return listing
         except Undecided as error:
             columns = [read_table(file, replace(self.options, label_col=at), table) for at in error.columns]
             columns = [each for each in columns if not _are_particulars(each.train)]
             if not has_classes or not all(self._agree({file: each}) for each in columns):
                 self.doubts[file] = str(error) if "--label-col" in str(error) else _NO_COLUMN
-            elif not columns and suffix in TABLE_SUFFIXES:
+            elif (not columns and suffix in TABLE_SUFFIXES) or role_of(file.stem) in (Role.VALID, Role.TEST):
                 warnings.warn(f"Took the classes from the folders, and did not use {file}. {error}", stacklevel=2)
         except MVCNError as error:
             self.doubts[file] = str(error)
@@ -133,14 +156,17 @@ class _Folder:
     def _lists_photos(self, table: Table, has_classes: bool) -> bool:
         """Beside class folders, a few numbers that are also photos' names are more likely prices or epochs."""
         rows = spread(table.rows)
-        if has_classes and 2 * len(table.rows) <= len(self.photos):
+        if not has_classes:
+            return table.photos.share_found(rows) > 0
+        is_headed = any(map(is_file_header, table.header))
+        if (any(table.header) and not is_headed) or 2 * len(table.rows) <= len(self.photos):
             rows = [row._replace(cells=[cell for cell in row.cells if not cell.isdecimal()]) for row in rows]
-        return table.photos.share_found(rows) > (0.5 if has_classes else 0)
+        return table.photos.share_found(rows) > (0 if is_headed else min(0.5, 2.5 / max(1, len(rows))))
 
     def _may_hold_labels(self, file: Path, has_classes: bool) -> bool:
         """Whether a file that is no table of ours names photos, and not also their class folders as values."""
         text = _start_of(file)
-        if placeholder(text[:64].encode()) or file.suffix.lower() in (".ods", ".parquet"):  # it shows no name
+        if placeholder(text[:64].encode()) or file.suffix.lower() in _PACKED:
             return not has_classes or bool(re.search("label|annot|metadata", file.stem.lower()))
         tokens, photos = set(re.split(r"""[\s,;|:="'<>/\\?]+""", text)), self.below[self.home(file)]
         tokens |= {token[9:] for token in tokens if token[8:9] == "-"}  # as Label Studio names an upload
@@ -173,6 +199,7 @@ class _Folder:
     def _joined(self, tables: Tables) -> Listing:
         joined, is_chosen = Listing(self.root), self.options.label_col is not None
         sets_apart = any(each.valid or role_and_rest(file.stem)[0] is Role.VALID for file, each in tables.items())
+        sets_apart |= bool(self.tests) and not self.has_parts
         if not (is_chosen or sets_apart) and self._agree(tables):
             return joined
         parts: dict[Role, list[Sample]] = {role: [] for role in Role}
@@ -193,6 +220,7 @@ class _Folder:
                 by_folder = path and words(path.parent.name) != words(sample.label) and self.role(path)  # bus/ train/
                 parts[by_table or by_folder or Role.TRAIN].append(sample)
         unlisted = [photo for photo in self.photos if photo not in sources and self.role(photo) is not Role.TEST]
+        unlisted = unlisted if self.has_parts or not self.tests else []  # the test table may list them
         if not (is_chosen or joined.mistakes):
             self._check_against_folders(tables, set(unlisted))
         joined.valid_is_test = not parts[Role.VALID]

@@ -85,11 +85,12 @@ def read_split(
 
 def _read_test(data: Path, options: ReadingOptions, check: Callable[[Listing], Split]) -> list[Sample]:
     listing = _list(data, replace(options, with_test=True))
-    if not (listing.valid or listing.mistakes or listing.loose):
+    listing.settle()
+    if not (listing.valid or listing.mistakes):
         warnings.warn(f"Took the training photos of {data}, since its test photos have no labels.", stacklevel=2)
         return []
     labels = {sample.label for sample in listing.valid}
-    return check(replace(listing, train=[], train_labels=set(), valid_labels=labels)).valid
+    return check(replace(listing, train=[], train_labels=set(), valid_labels=labels, loose=[])).valid
 
 
 def _checked(listing: Listing, source: str, skip_unreadable: bool, allow_conflicts: bool) -> Split:

@@ -1,4 +1,4 @@
-"""The rows of a table as text. pandas and openpyxl are imported only where a table is read, since both are slow to."""
+"""The rows of a table as text. pandas and openpyxl are slow to import, so only reading a table imports them."""
 
 import io
 import json

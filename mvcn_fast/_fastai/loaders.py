@@ -85,7 +85,7 @@ def read_data(data: Any, **options: Any) -> Split:
         return Split(train, valid)
     # As a table, the files get the checks that any others get.
     rows = [(str(sample.image.absolute()), sample.label, at >= len(train)) for at, sample in enumerate(train + valid)]
-    table = pd.DataFrame(rows, columns=["file", "label", "is_valid"])
+    table = pd.DataFrame(rows, columns=["file", "label", "is_valid"], dtype=object)
     return read_split(table, **{**options, "fn_col": "file", "label_col": "label"})
 
 

@@ -136,6 +136,33 @@ def test_test_rows_are_scored_and_never_taught(tables, tmp_path):
     assert named(split.train) == named(old_photos([split])) == {"a": "cat"}
 
 
+@pytest.mark.parametrize(
+    ("photos", "tables"),
+    [
+        ("cat/a.jpg dog/b.jpg", {"train.csv": "cat/a.jpg,cat", "test.csv": "dog/b.jpg,dog"}),
+        (
+            "seg_train/a.jpg seg_test/b.jpg",
+            {"seg_train/metadata.csv": "a.jpg,cat", "seg_test/metadata.csv": "b.jpg,dog"},
+        ),
+    ],
+)
+def test_other_places_for_a_test_table(photos, tables, tmp_path):
+    write_photos(tmp_path, *photos.split())
+    for name, row in tables.items():
+        (tmp_path / name).write_text(f"file,label\n{row}")
+    split = read_split(tmp_path)
+    assert (named(split.train), named(held_out([split]))) == ({"a": "cat"}, {"b": "dog"})
+
+
+@pytest.mark.parametrize("text", ["id\nb", "id,age\nb,30", "id,label\nb,-1"])
+def test_a_test_table_without_labels(text, tmp_path):
+    write_photos(tmp_path, "images/a.jpg", "images/b.jpg")
+    (tmp_path / "train.csv").write_text("id,label\na,cat")
+    (tmp_path / "test.csv").write_text(text)
+    with pytest.warns(UserWarning, match="have no labels|marks as unlabelled"):
+        assert named(held_out([read_split(tmp_path)])) == {"a": "cat"}
+
+
 def write_metadata(path, rows, column="label"):
     if path.suffix == ".jsonl":
         path.write_text("\n".join(json.dumps({"file_name": name, column: label}) for name, label in rows))

@@ -35,11 +35,20 @@ def test_every_part_under_a_fixed_camera_counts(options):
     assert without_duplicates(samples) == (list(range(40)), ([], []))
 
 
+def test_parts_that_were_saved_in_different_ways_all_count():
+    assert kept(*(saved(part(at), quality=70 + at) for at in range(20))) == list(range(20))
+
+
+def test_a_copy_that_was_saved_with_a_higher_quality():
+    photo = saved(part(0), quality=70)
+    assert kept(photo, saved(Image.open(io.BytesIO(photo)), quality=95)) == [0]
+
+
 @pytest.mark.parametrize("options", [{}, {"quality": 75}, {"quality": 90, "scale": 0.75}, {"scale": 0.5}])
 def test_a_copy_counts_once_and_a_fine_scratch_makes_another_photo(options):
     assert kept(saved(part()), saved(part(), **options)) == [0]
-    assert kept(saved(part()), saved(part(scratch=25), **options)) == [0, 1]
-    assert kept(saved(part(scratch=25)), saved(part(), **options)) == [0, 1]
+    assert kept(saved(part()), saved(part(scratch=12), **options)) == [0, 1]
+    assert kept(saved(part(scratch=12)), saved(part(), **options)) == [0, 1]
 
 
 def test_one_pixel_that_a_reduced_photo_would_hide():

@@ -98,3 +98,9 @@ def test_numbered_names_with_a_gap(tmp_path):
     (tmp_path / "labels.txt").write_text("0 cat\n2 dog\n")
     with pytest.raises(MVCNError, match="skip or repeat a number"):
         read_names(tmp_path / "labels.txt")
+
+
+def test_prices_that_are_also_the_names_of_photos(tmp_path):
+    write_photos(tmp_path, "cat/1.jpg", "dog/2.jpg")
+    (tmp_path / "prices.csv").write_text("item,price\ntea,1\nmilk,2\n")
+    assert labels(read_split(tmp_path).train) == ["cat", "dog"]

@@ -29,8 +29,8 @@ FIXED_CAMERA = """
 import numpy as np
 from mvcn_fast._data import duplicates
 from mvcn_fast._data.samples import Sample
-random, compare, compared = np.random.default_rng(0), duplicates._is_made_from, []
-duplicates._is_made_from = lambda *photos: compared.append(0) or compare(*photos)
+random, compare, compared = np.random.default_rng(0), duplicates._are_copies, []
+duplicates._are_copies = lambda *photos: compared.append(0) or compare(*photos)
 photos = [np.uint8(random.integers(100, 102, (64 + at % 2, 64, 3))) for at in range(4000)]
 for at, photo in enumerate(photos):
     photo[at % 64, at // 64] = 120 if at % 2 else 80
