@@ -73,10 +73,9 @@ def describe_assumed(classifier: LabelledNetwork) -> str | None:
     """The warning for an assumed preprocessing."""
     if not (isinstance(own := classifier.preprocessing, Steps) and own.assumed):
         return None
-    inner = ", and torchvision's `transform_input=True`" if getattr(classifier.network, "transform_input", 0) else ""
     return (
         "This model does not say how its photos were prepared, so this is assumed: "
-        f"{_as_options(own.steps()[-1], own.assumed)}{inner}. If it was trained otherwise, give those options."
+        f"{_as_options(own.steps()[-1], own.assumed)}. If it was trained otherwise, give those options."
     )
 
 

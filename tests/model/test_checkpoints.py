@@ -93,14 +93,15 @@ def test_a_noted_or_built_size_is_used(tmp_path):
         assert open_classifier(model, vocab=OLD).example().shape[-1] == 48
 
 
-def test_torchvisions_transform_input_is_kept_and_saved(tmp_path):
-    model = models.googlenet(transform_input=True, init_weights=False)
-    model.fc = nn.Linear(1024, 3)  # the auxiliary heads keep their 1,000 classes
+@pytest.mark.parametrize("arch", ["googlenet", "inception_v3"])
+def test_torchvisions_transform_input_is_kept_and_saved(tmp_path, arch):
+    model = models.get_model(arch, transform_input=True, init_weights=False)
+    model.fc = nn.Linear(model.fc.in_features, 3)  # the auxiliary heads keep their 1,000 classes
     for part in model.modules():
         if isinstance(part, nn.Conv2d):
             nn.init.kaiming_normal_(part.weight)  # or the input hardly reaches the output
     with pytest.warns(UserWarning, match="transform_input=True"):
-        opened = open_classifier(weights_file(model, tmp_path / "best.pth"), arch="googlenet", vocab=OLD, size=64)
+        opened = open_classifier(weights_file(model, tmp_path / "best.pth"), arch=arch, vocab=OLD, size=80)
     save_folder(assert_same(opened, model), tmp_path / "model")
     assert_same(open_classifier(tmp_path / "model"), model)
 

@@ -10,6 +10,7 @@ pytest.importorskip("fastai")
 pytest.importorskip("transformers")
 
 import transformers
+from timm.models._hub import save_for_hf
 from tiny_models import OLD, processor, timm_model, transformers_folder, transformers_model
 
 from mvcn_fast import MVCNError
@@ -94,4 +95,15 @@ def test_a_pointer_that_is_not_needed_does_no_harm(ours):
 def test_a_trainers_output_folder_points_to_a_checkpoint(tmp_path):
     transformers_folder(tmp_path / "checkpoint-500")
     with pytest.raises(MVCNError, match=r"no config\.json.*checkpoint-500"):
+        open_classifier(tmp_path)
+
+
+def test_a_timm_folder_with_a_bin_or_an_unknown_architecture_is_not_called_damaged(tmp_path):
+    save_for_hf(model := timm_model(), tmp_path, safe_serialization=False)
+    with pytest.raises(MVCNError, match="--trust-pickle"):
+        open_classifier(tmp_path)
+    opened = open_classifier(tmp_path, trust_pickle=True)
+    torch.testing.assert_close(opened.network(opened.example()), model(opened.example()))
+    (tmp_path / "config.json").write_text('{"architecture": "of_next_year"}')
+    with pytest.raises(MVCNError, match="does not know the architecture"):
         open_classifier(tmp_path)

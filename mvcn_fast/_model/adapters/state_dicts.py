@@ -1,6 +1,7 @@
 """A file of weights, with `arch` to say what they are the weights of, or a file that holds a whole model."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,10 @@ from mvcn_fast._model.wrappers import private_copy
 
 Weights = Mapping[str, Tensor]
 _MARK = 1009  # a number of classes that is the width of no other layer, so it shows which tensors are the head's
-_FOR_TRAINING = re.compile(r"(.*\.)?(AuxLogits|aux\d)\.|n_averaged$|\w*(loss|criterion|metric|acc)\w*\.")
+_FOR_TRAINING = re.compile(r"n_averaged$|\w*(loss|criterion|metric|acc)\w*\.")
+_AUXILIARY = re.compile(
+    r"AuxLogits\.|aux\d\."
+)  # heads that only training uses, which torchvision builds and timm omits
 _WHOLE = "save it whole, with `torch.save(model, ...)`, or pass the model itself in Python"
 
 
@@ -61,22 +65,31 @@ def is_weights(path: str | Path) -> bool:
 def _rebuilt(source: Path, weights: Weights, hints: Hints, settings: Mapping[str, Any]) -> Opened:
     arch = _architecture(source, hints.arch, settings)
     size = (hints.size,) * 2 if hints.size else stated_in(settings).get("size")
-    weights, misfits = {key: tensor for key, tensor in weights.items() if not _FOR_TRAINING.match(key)}, []
+    weights = {key: tensor for key, tensor in weights.items() if not _FOR_TRAINING.match(key)}
+    misfits, own_layers = [], []
     for make in _makers(arch, size, settings):
         model, fitted, foreign = _fitted(make, weights)
         if misfit := _misfit(fitted, model.state_dict(), foreign):
             misfits.append(misfit)
         elif foreign:
-            raise MVCNError(
-                f"{source} holds a {arch} with a head or other layers of your own ({foreign[0]}), "
-                f"and weights do not say what is computed between those: {_WHOLE}"
-            )
+            own_layers.append(foreign[0])
         else:
             (state := model.state_dict()).update(fitted)  # with its version, which MNASNet asks for
             model.load_state_dict(state)
             if timm_models.is_timm_model(model):
                 return timm_models.opened(model, hints, assumed=True)
+            if getattr(model, "transform_input", False):
+                warnings.warn(
+                    f"`transform_input=True` is assumed, as in a {arch} that was tuned from torchvision's weights. "
+                    f"If it was trained without, {_WHOLE}.",
+                    stacklevel=1,
+                )
             return torchvision_models.opened(model, torchvision_models.checked_name(arch))
+    if own_layers:
+        raise MVCNError(
+            f"{source} holds a {arch} with a head or other layers of your own ({own_layers[-1]}), "
+            f"and weights do not say what is computed between those: {_WHOLE}"
+        )
     raise MVCNError(
         f"the weights in {source} are not those of a {arch} ({min(misfits, key=len)[0]}): "
         f"check the architecture and the input size (--arch, --size). If you changed its layers, {_WHOLE}"
@@ -129,6 +142,8 @@ def _fitted(make: Callable[..., Any], weights: Weights) -> tuple[nn.Module, Weig
     first = next(iter(own))
     prefix = min((key.removesuffix(first) for key in weights if f".{key}".endswith(f".{first}")), key=len, default="")
     inside = {key.removeprefix(prefix): tensor for key, tensor in weights.items() if key.startswith(prefix)}
+    if getattr(usual, "transform_input", False):
+        inside = {key: tensor for key, tensor in inside.items() if not _AUXILIARY.match(key)}
     outside = [key for key in weights if not key.startswith(prefix)]
 
     head = [key for key in own if own[key].shape[:1] == (_MARK,)]
