@@ -21,6 +21,7 @@ from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.logits import giving_logits
 from mvcn_fast._model.preprocessing import Preprocessing, Transformed
+from mvcn_fast._model.published import SHORT_NAMES
 from mvcn_fast._model.wrappers import private_copy
 from mvcn_fast._model.wrappers import unwrapped as unwrapped
 
@@ -102,7 +103,7 @@ def _located(source: Any) -> Any:
     is_file_name = path.name.lower().endswith((".pkl", *WEIGHT_SUFFIXES))
     if not path.exists() and (isinstance(source, Path) or source.startswith("local-dir:") or is_file_name):
         raise MVCNError(f"{path} does not exist")
-    return path if path.exists() else source
+    return path if path.exists() else SHORT_NAMES.get(str(source), source)
 
 
 def _opened(source: Any, hints: Hints, asked: Sequence[Adapter]) -> Opened:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
+from mvcn_fast._model.adapters.image_text_models import ImageHalf
 from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.preprocessing import Preprocessing, black_and_white
@@ -18,12 +19,14 @@ from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 
 def with_second_backbone(base: Classifier, other: Classifier) -> Classifier:
     """`base`, whose head also sees the features of `other`. No class uses them yet, so no logit changes."""
+    if _is_held(other.network, base.network):  # opening it again has told where its text half is
+        return base
     if not base.classes.names:
         raise MVCNError(
             "this base has no classes for a second backbone to stand beside: pass the better one as the base"
         )
     if other.second_width:
-        raise MVCNError("the second backbone has two backbones itself: name a plain one, such as facebook/dinov2-small")
+        raise MVCNError("the second backbone has two backbones itself: name a plain one, such as siglip or dinov2")
     second = _as_second(other, base.preprocessing)
     if isinstance(base.network, TwoBackboneNetwork):
         if not _same_weights(base.network.second, second):
@@ -37,6 +40,11 @@ def with_second_backbone(base: Classifier, other: Classifier) -> Classifier:
         head=Head(F.pad(base.head.weight, (0, second.width)), base.head.bias),
         head_layers=[f"first.{name}" for name in base.head_layers],
     )
+
+
+def _is_held(given: nn.Module, network: nn.Module) -> bool:
+    digests = [part.digest for part in network.modules() if isinstance(part, ImageHalf)]
+    return isinstance(given, ImageHalf) and given.digest in digests
 
 
 def _as_second(other: Classifier, first: Preprocessing) -> SecondBackbone:

@@ -121,6 +121,7 @@ def test_a_hub_model_with_only_a_bin_reaches_no_library_without_trust(tmp_path, 
 
     (tmp_path / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(published, "hf_hub_download", download)
+    monkeypatch.setattr(published.Published, "bytes_to_fetch", lambda _: None)
     monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *_, **__: transformers.ViTConfig())
     monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", pytest.fail)
     monkeypatch.setattr("timm.create_model", pytest.fail)

@@ -50,6 +50,40 @@ def transformers_folder(folder, kind="ViTForImageClassification"):
     return folder
 
 
+def image_text_folder(folder, kind="SiglipModel"):
+    """Or "Siglip2Model" or "CLIPModel", with its processor. The tokenizer spells words out, so any name has a row."""
+    import tokenizers
+    import transformers
+
+    letters = ["<pad>", "<unk>", *map(chr, range(32, 127)), "</s>"]
+    speller = tokenizers.Tokenizer(
+        tokenizers.models.BPE({letter: at for at, letter in enumerate(letters)}, [], unk_token="<unk>")
+    )
+    speller.post_processor = tokenizers.processors.TemplateProcessing(
+        "$A </s>", special_tokens=[("</s>", len(letters) - 1)]
+    )
+    special = {"pad_token": "<pad>", "unk_token": "<unk>", "eos_token": "</s>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=speller, **special)
+
+    family, square = kind.removesuffix("Model"), {"height": 16, "width": 16}
+    sizes = {"hidden_size": 12, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": len(letters) - 1}
+    grid, images = {
+        "Siglip": ({"image_size": 16}, {"size": square}),
+        "Siglip2": ({"num_patches": 4}, {"patch_size": 8, "max_num_patches": 4}),
+        "CLIP": ({"image_size": 16}, {"size": {"shortest_edge": 16}, "crop_size": square}),
+    }[family]
+    config = getattr(transformers, f"{family}Config")(
+        text_config={**sizes, **ids, "vocab_size": len(letters), "max_position_embeddings": 48},
+        vision_config={**sizes, **grid, "patch_size": 8},
+        **({"projection_dim": 10} if family == "CLIP" else {}),
+    )
+    getattr(transformers, kind)(config).save_pretrained(folder)
+    image_processor = getattr(transformers, f"{family}ImageProcessor")(**images)
+    getattr(transformers, f"{family}Processor")(image_processor, tokenizer).save_pretrained(folder)
+    return folder
+
+
 def loaders(photos, item_tfms=vision.Resize(32), batch_tfms=()):  # noqa: B008
     batch_tfms = [*batch_tfms, vision.Normalize.from_stats(*vision.imagenet_stats, cuda=False)]
     options = {"valid_pct": 0.25, "seed": 0, "bs": 4, "num_workers": 0, "device": "cpu"}
@@ -96,6 +130,7 @@ KINDS = {
     "transformers folder": lambda _, scratch: (transformers_folder(scratch / "base"), {}),
     "transformers object": lambda *_: (transformers_model("ResNetForImageClassification"), {"transform": processor()}),
     "transformers backbone": lambda _, scratch: (transformers_folder(scratch / "base", "Dinov2Model"), {}),
+    "images and text": lambda _, scratch: (image_text_folder(scratch / "base", "CLIPModel"), {}),
     "vision_learner on timm": lambda photos, _: (vision_learner(photos), {}),
     "vision_learner on torchvision, exported": lambda photos, scratch: (
         exported(vision_learner(photos, models.shufflenet_v2_x0_5, cut=3), scratch / "base.pkl"),

@@ -133,6 +133,8 @@ def _quiet_library() -> Iterator[Any]:
     import transformers
     from transformers.utils import logging
 
+    # transformers would ask an outside service to convert a hub model's .bin, and so send it the model's name.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "true"
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -145,8 +147,7 @@ def _quiet_library() -> Iterator[Any]:
 
 
 def _load(place: Published, hints: Hints) -> Opened:
-    # transformers would ask an outside service to convert a hub model's .bin, and so send it the model's name.
-    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "true"
+    place.fetch_weights()
     with _quiet_library() as library:
         try:
             base = _base_of(place, hints) if place.file(_ADAPTER_CONFIG) else place

@@ -1,0 +1,185 @@
+"""A model of images and text gives its image embedding as features, and its text half when a name needs it."""
+
+import json
+import pickle
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+pytest.importorskip("transformers")
+
+import transformers
+from huggingface_hub import constants
+from huggingface_hub.errors import EntryNotFoundError
+from tiny_models import OLD, TO_TENSOR, image_text_folder, layers, transformers_folder
+
+from mvcn_fast import MVCNError, add_classes, export_onnx
+from mvcn_fast._model import published
+from mvcn_fast._model.adapters.image_text_models import TEXT_HALVES
+from mvcn_fast._model.folder import save_folder
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.preprocessing import probe_image
+from mvcn_fast._model.second_backbone import with_second_backbone
+from mvcn_fast._model.text_half import download_size, embed_texts, text_source
+
+NAMES = ["Oat_Milk", "tea", "x" * 200]
+SIGLIP = published.SHORT_NAMES["siglip"]
+
+
+@pytest.fixture(scope="module", params=["SiglipModel", "Siglip2Model", "CLIPModel"])
+def whole(request, tmp_path_factory):
+    return image_text_folder(tmp_path_factory.mktemp("private"), request.param)
+
+
+@pytest.fixture(autouse=True)
+def a_new_process():
+    TEXT_HALVES.clear()
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """Where the hub's cache holds the files of "siglip", on a computer that is offline."""
+    repository = tmp_path / "cache" / f"models--{SIGLIP.replace('/', '--')}"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text("0" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    return repository / "snapshots" / ("0" * 40)
+
+
+def features(classifier, images):
+    return classifier.with_head_found().layers().features(classifier.network, images)
+
+
+def joined(second):
+    return with_second_backbone(
+        open_classifier(layers(), vocab=OLD, transform=TO_TENSOR), open_classifier(second, named=False)
+    )
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_features_and_names_are_the_models_own_embeddings(whole, as_object):
+    model, processor = transformers.AutoModel.from_pretrained(whole), transformers.AutoProcessor.from_pretrained(whole)
+    photo, prompts = probe_image((64, 64)), ["a photo of oat milk", "a photo of tea", f"a photo of {NAMES[2]}"]
+    padding = {"padding": "max_length", "max_length": 48, "truncation": True}
+    with torch.no_grad():
+        tokens = processor(text=prompts, return_tensors="pt", **padding)
+        wanted = model(**tokens, **processor.image_processor(photo, return_tensors="pt"))
+
+    backbone = open_classifier(model if as_object else whole)
+    assert not backbone.classes.names and hasattr(model, "text_model")
+    assert not [name for name in backbone.network.state_dict() if "text" in name]
+    found = features(backbone, backbone.preprocessing(photo)[None])
+    torch.testing.assert_close(found, wanted.image_embeds, atol=5e-3, rtol=0)
+    torch.testing.assert_close(embed_texts(backbone.network, NAMES), wanted.text_embeds)
+    assert F.pdist(wanted.text_embeds).min() > 1e-3
+
+
+def test_a_saved_model_holds_no_path_and_asks_for_its_text_half(whole, tmp_path):
+    model = joined(whole)
+    names = embed_texts(model.network, NAMES)
+    assert text_source(model.network) == str(whole)
+    save_folder(model, tmp_path / "model")
+    stored = [pickle.dumps(model.network), *(file.read_bytes() for file in (tmp_path / "model").rglob("*.*"))]
+    assert not any(whole.name.encode() in content for content in stored)
+
+    TEXT_HALVES.clear()
+    again, images = open_classifier(tmp_path / "model"), torch.randn(2, 3, 16, 16)
+    assert torch.equal(features(again, images), features(model, images))
+    assert torch.equal(pickle.loads(stored[0]).second(images), model.network.second(images))
+    assert text_source(again.network) is not None
+    with pytest.raises(MVCNError, match="give the whole model again"):
+        embed_texts(again.network, NAMES)
+    assert with_second_backbone(again, open_classifier(whole)) is again
+    assert torch.equal(embed_texts(again.network, NAMES), names)
+
+
+def test_a_base_given_again_gains_no_second_backbone(whole):
+    base = open_classifier(whole)
+    assert with_second_backbone(base, open_classifier(whole)) is base
+
+
+@pytest.mark.parametrize("role", ["base", "second"])
+def test_a_grown_model_gives_its_scores_from_onnx_and_from_a_pickle(role, colours, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    if role == "base":
+        learn = add_classes(image_text_folder(tmp_path / "whole", "CLIPModel"), colours / "new", device="cpu")
+    else:
+        options = {"vocab": OLD, "transform": TO_TENSOR, "second_backbone": image_text_folder(tmp_path / "whole")}
+        learn = add_classes(layers(), colours / "new", device="cpu", **options)
+    export_onnx(learn, tmp_path / "model.onnx")
+    learn.export(tmp_path / "model.pkl")
+    images = torch.rand(3, 3, 16, 16)
+    (logits,) = runtime.InferenceSession(tmp_path / "model.onnx").run(["logits"], {"images": images.numpy()})
+    unpickled = torch.load(tmp_path / "model.pkl", weights_only=False).model.eval()
+    torch.testing.assert_close(torch.from_numpy(logits), unpickled(images), atol=1e-3, rtol=1e-3)
+
+
+def test_many_names_are_embedded_as_each_alone(whole):
+    names = [f"item {number % 990}" for number in range(1000)]
+    rows = embed_texts(open_classifier(whole).network, names)
+    alone = open_classifier(transformers.AutoModel.from_pretrained(whole)).network
+    assert len(rows) == 1000 and embed_texts(alone, []).shape == (0, rows.shape[1])
+    torch.testing.assert_close(rows[[989]], embed_texts(alone, [names[989]]))
+
+
+def test_a_model_without_a_text_half_has_no_source(tmp_path):
+    assert text_source(joined(transformers_folder(tmp_path, "Dinov2Model")).network) is None
+
+
+def test_a_folder_without_its_tokenizer_gives_no_made_up_rows(tmp_path):
+    for file in image_text_folder(tmp_path, "CLIPModel").glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(MVCNError, match=r"tokenizer.* is missing"):
+        embed_texts(open_classifier(tmp_path).network, NAMES)
+
+
+def test_a_trained_classifier_of_transformers_keeps_its_own_features(tmp_path):
+    model = transformers.SiglipForImageClassification.from_pretrained(image_text_folder(tmp_path / "whole"))
+    model.save_pretrained(tmp_path / "trained")
+    transformers.AutoImageProcessor.from_pretrained(tmp_path / "whole").save_pretrained(tmp_path / "trained")
+    trained, images = open_classifier(tmp_path / "trained"), torch.randn(2, 3, 16, 16)
+    torch.testing.assert_close(trained.network(images), model(images).logits)
+    assert text_source(trained.network) is None
+
+
+def test_a_hub_name_survives_saving_and_offline_a_folder_stands_in(hub_cache, tmp_path):
+    shutil.copytree(image_text_folder(hub_cache), tmp_path / "copy")
+    save_folder(joined("siglip"), tmp_path / "model")
+    assert download_size("siglip") == 0
+    (hub_cache / "model.safetensors").unlink()
+    TEXT_HALVES.clear()
+
+    again = open_classifier(tmp_path / "model")
+    assert (text_source(again.network), download_size("siglip")) == (SIGLIP, None)
+    with pytest.raises(MVCNError, match=f"text half of {SIGLIP}.*--second-backbone.*hf download"):
+        embed_texts(again.network, NAMES)
+    assert len(embed_texts(with_second_backbone(again, open_classifier(tmp_path / "copy")).network, NAMES)) == 3
+
+
+def test_a_folder_wins_over_a_short_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    network = open_classifier(str(image_text_folder(tmp_path / "dinov2").name)).network
+    assert (text_source(network), download_size("dinov2")) == (str(tmp_path / "dinov2"), 0)
+
+
+@pytest.mark.parametrize(("files", "size"), [(["model.safetensors"], 400), (["1.safetensors", "2.safetensors"], 800)])
+def test_a_download_tells_its_size_first(files, size, hub_cache, tmp_path, monkeypatch, capsys):
+    (index := tmp_path / "index").write_text(json.dumps({"weight_map": dict(enumerate(files))}))
+    fetched = {}
+
+    def download(_, name, revision):
+        if name.endswith(".json") and len(files) == 1:
+            raise EntryNotFoundError(name)
+        if name in files:
+            fetched[name] = capsys.readouterr().err
+        return index
+
+    monkeypatch.setattr(published, "hf_hub_download", download)
+    monkeypatch.setattr(published, "get_hf_file_metadata", lambda _: SimpleNamespace(size=400_000_000))
+    assert download_size("siglip") == size * 10**6 and not fetched
+    published.Published(SIGLIP).fetch_weights()
+    assert list(fetched) == files and f"{SIGLIP} ({size} MB)" in fetched[files[0]]
