@@ -1,5 +1,6 @@
 """Embed class names with the text half of a model of images and text, which no network holds."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -43,7 +44,8 @@ def embed_texts(network: nn.Module, texts: Sequence[str]) -> Tensor:
             "a new name needs the text half of the model of images and text, which is not saved with a classifier. "
             f"That model came from a folder or an object: {_GIVE}"
         )
-    return _encoder(found)([f"a photo of {text}".replace("_", " ").lower() for text in texts])
+    # SigLIP's tokenizer deletes punctuation, and so would make one word of "Oat-Milk".
+    return _encoder(found)([re.sub("[_-]", " ", f"a photo of {text}").lower() for text in texts])
 
 
 def download_size(name: str) -> int | None:

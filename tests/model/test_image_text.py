@@ -25,7 +25,7 @@ from mvcn_fast._model.preprocessing import probe_image
 from mvcn_fast._model.second_backbone import with_second_backbone
 from mvcn_fast._model.text_half import download_size, embed_texts, text_source
 
-NAMES = ["Oat_Milk", "tea", "x" * 200]
+NAMES = ["Oat_Milk", "iced-tea", "x" * 200]
 SIGLIP = published.SHORT_NAMES["siglip"]
 
 
@@ -63,7 +63,7 @@ def joined(second):
 @pytest.mark.parametrize("as_object", [False, True])
 def test_features_and_names_are_the_models_own_embeddings(whole, as_object):
     model, processor = transformers.AutoModel.from_pretrained(whole), transformers.AutoProcessor.from_pretrained(whole)
-    photo, prompts = probe_image((64, 64)), ["a photo of oat milk", "a photo of tea", f"a photo of {NAMES[2]}"]
+    photo, prompts = probe_image((64, 64)), ["a photo of oat milk", "a photo of iced tea", f"a photo of {NAMES[2]}"]
     padding = {"padding": "max_length", "max_length": 48, "truncation": True}
     with torch.no_grad():
         tokens = processor(text=prompts, return_tensors="pt", **padding)
