@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters.image_text_models import TEXT, TEXT_HALVES, TextHalf, image_half_of, load_half
-from mvcn_fast._model.adapters.transformers_models import _quiet_library
+from mvcn_fast._model.adapters.transformers_models import quiet_library
 from mvcn_fast._model.published import SHORT_NAMES, Published
 from mvcn_fast._progress import progress
 
@@ -94,5 +94,5 @@ def _processor_at(place: Published) -> Any:
     place.file("config.json")  # raises where the model cannot be reached
     if not place.file("tokenizer_config.json"):  # transformers would make up a tokenizer that knows no words
         raise MVCNError("its tokenizer (tokenizer_config.json) is missing")
-    with _quiet_library() as library:
+    with quiet_library() as library:
         return library.AutoProcessor.from_pretrained(place.name, revision=place.revision, trust_remote_code=False)

@@ -130,7 +130,7 @@ KINDS = {
     "transformers folder": lambda _, scratch: (transformers_folder(scratch / "base"), {}),
     "transformers object": lambda *_: (transformers_model("ResNetForImageClassification"), {"transform": processor()}),
     "transformers backbone": lambda _, scratch: (transformers_folder(scratch / "base", "Dinov2Model"), {}),
-    "images and text": lambda _, scratch: (image_text_folder(scratch / "base", "CLIPModel"), {}),
+    "image-text backbone": lambda _, scratch: (image_text_folder(scratch / "base", "CLIPModel"), {}),
     "vision_learner on timm": lambda photos, _: (vision_learner(photos), {}),
     "vision_learner on torchvision, exported": lambda photos, scratch: (
         exported(vision_learner(photos, models.shufflenet_v2_x0_5, cut=3), scratch / "base.pkl"),

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import Adapter, CannotWrite, Hints, Opened
-from mvcn_fast._model.adapters.transformers_models import Processed, _config, _own_processor, _quiet_library
+from mvcn_fast._model.adapters.transformers_models import Processed, checked_config, own_processor, quiet_library
 from mvcn_fast._model.classes import Classes, named_classes
 from mvcn_fast._model.describing import steps_for
 from mvcn_fast._model.files import CONFIG, WEIGHTS, config_of, read_tensors, write_json, write_tensors
@@ -88,16 +88,16 @@ def load_half(place: Published, half: str, trust_pickle: bool) -> Any:
     """The `IMAGE` or the `TEXT` half of a published model."""
     place.fetch_weights()
     options = {"revision": place.revision, "use_safetensors": place.has_safetensors(trust_pickle)}
-    with _quiet_library() as library:
+    with quiet_library() as library:
         try:
-            return _built(_config(place, library), half, library, place.name, **options)
+            return _built(checked_config(place, library), half, library, place.name, **options)
         except OSError as error:
             raise MVCNError(f"transformers could not load {place.name} ({briefly(error)})") from error
 
 
 def _of_published(place: Published, hints: Hints) -> Opened | None:
-    with _quiet_library() as library:
-        if not hasattr(library.MODEL_MAPPING.get(type(_config(place, library)), None), "get_text_features"):
+    with quiet_library() as library:
+        if not hasattr(library.MODEL_MAPPING.get(type(checked_config(place, library)), None), "get_text_features"):
             return None  # such as a model that writes about images
     is_folder = Path(place.name).is_dir()
     opened = _opened(load_half(place, IMAGE, hints.trust_pickle), place, hints, None if is_folder else str(place))
@@ -115,7 +115,7 @@ def _of_object(model: Any, hints: Hints) -> Opened:
 def _of_saved(folder: Path) -> Opened:
     saved, weights = config_of(folder), read_tensors(folder / WEIGHTS)
     own = {key.removeprefix("model."): tensor for key, tensor in weights.items() if key.startswith("model.")}
-    with _quiet_library() as library:
+    with quiet_library() as library:
         config = library.AutoConfig.for_model(**saved["image_half"]["config"])
         model = _built(config, IMAGE, library, None, state_dict=own)
     network = ImageHalf(_unnamed(model), saved["image_half"]["hub_name"], len(saved["label_names"]))
@@ -124,8 +124,8 @@ def _of_saved(folder: Path) -> Opened:
 
 
 def _opened(model: Any, place: Published | None, hints: Hints, hub_name: str | None) -> Opened:
-    with _quiet_library() as library:
-        processor = place and _own_processor(place.name, hints, library, revision=place.revision)
+    with quiet_library() as library:
+        processor = place and own_processor(place.name, hints, library, revision=place.revision)
         if model.config.model_type == "siglip2":
             model, processor = _for_square_images(model, processor, library)
     preprocessing = None if processor is None else _described(Transformed(Processed(processor)))

@@ -84,7 +84,7 @@ class TransformersAdapter(Adapter):
         if isinstance(source, nn.Module):
             if not any(kind.__name__ == "PreTrainedModel" for kind in type(source).__mro__):
                 return None
-            with _quiet_library() as library:
+            with quiet_library() as library:
                 return _opened(_with_head(source, library), _processor_of(source, hints, library))
         if (place := Published.at(source)) is None:
             return None
@@ -110,7 +110,7 @@ class TransformersAdapter(Adapter):
         network: Any = classifier.network
         if not isinstance(network, TransformersNetwork):
             return None
-        with _quiet_library() as library:
+        with quiet_library() as library:
             _processor_for(classifier, network, library).save_pretrained(folder)
             try:
                 network.model.save_pretrained(folder)  # type: ignore[operator]
@@ -126,7 +126,7 @@ ADAPTER = TransformersAdapter()
 
 
 @contextmanager
-def _quiet_library() -> Iterator[Any]:
+def quiet_library() -> Iterator[Any]:
     """`transformers`, without its bars and its notes on the weights that a backbone lacks."""
     if find_spec("transformers") is None:
         raise MVCNError("this is a transformers model, which needs that library: `pip install 'transformers>=5'`")
@@ -148,23 +148,23 @@ def _quiet_library() -> Iterator[Any]:
 
 def _load(place: Published, hints: Hints) -> Opened:
     place.fetch_weights()
-    with _quiet_library() as library:
+    with quiet_library() as library:
         try:
             base = _base_of(place, hints) if place.file(_ADAPTER_CONFIG) else place
-            config = _config(place if place.file(CONFIG) else base, library)
+            config = checked_config(place if place.file(CONFIG) else base, library)
             if base is place:
                 model, has_head, is_named = _model(place, config, hints, library)
             else:
                 model, has_head, is_named = _adapted_model(place, base, config, hints, library)
             home = place if place.file("preprocessor_config.json") or place.file("processor_config.json") else base
-            processor = _own_processor(home.name, hints, library, revision=home.revision)
+            processor = own_processor(home.name, hints, library, revision=home.revision)
         except OSError as error:
             raise MVCNError(f"transformers could not load {place.name} ({briefly(error)})") from error
     opened = _opened(merged(model), processor, has_head)
     return opened if is_named else replace(opened, classes=None)
 
 
-def _config(place: Published, library: Any) -> Any:
+def checked_config(place: Published, library: Any) -> Any:
     raw = place.json(CONFIG)
     is_known = raw.get("model_type") in library.CONFIG_MAPPING
     if "auto_map" in raw and not (is_known and all(hasattr(library, name) for name in raw.get("architectures") or ())):
@@ -227,7 +227,7 @@ def _adapted_model(
 
     weights = load_peft_weights(place.name, device="cpu", revision=place.revision)
     count = next((len(weights[key]) for key in weights if re.search(r"classifier(\.\d+)?\.weight$", key)), 0)
-    model, has_head, _ = _model(base, _config(base, library), hints, library)
+    model, has_head, _ = _model(base, checked_config(base, library), hints, library)
     is_named = not count or (count == config.num_labels and (has_head or place.file(CONFIG) is not None))
     if count:
         layers = [name for name, part in model.named_modules() if "classifier" in name and isinstance(part, nn.Linear)]
@@ -263,10 +263,10 @@ def _processor_of(model: Any, hints: Hints, library: Any) -> Any:
         return hints.transform
     if not model.name_or_path:
         return None
-    return _own_processor(model.name_or_path, hints, library)
+    return own_processor(model.name_or_path, hints, library)
 
 
-def _own_processor(name: str, hints: Hints, library: Any, **options: Any) -> Any:
+def own_processor(name: str, hints: Hints, library: Any, **options: Any) -> Any:
     try:
         return library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
