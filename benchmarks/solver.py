@@ -15,7 +15,6 @@ import torch.nn.functional as F
 
 from mvcn_fast._benchmark.episodes import batch_size
 from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._head.solver import solve
 from mvcn_fast._presets import get_preset
 from mvcn_fast.recipes import Head, Paper, Task
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._format_1 import register_old_modules as _register_old_modules
+from mvcn_fast._old_exports import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
     from mvcn_fast import benchmark, ops, plots, recipes

@@ -7,11 +7,11 @@ pytest.importorskip("fastai")
 
 from colours import photo, write_photos
 from fastai.torch_core import defaults
+from mvcn_fast._head.cholesky import solve_positive_definite
 from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
 from mvcn_fast._fastai import loaders
-from mvcn_fast._head.cholesky import solve_positive_definite
 from mvcn_fast._model import fit
 from mvcn_fast._model.features import Features
 

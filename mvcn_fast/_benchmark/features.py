@@ -11,12 +11,12 @@ from torch import Tensor
 
 from mvcn_fast._benchmark.episodes import Episodes, draw_episodes, positions_by_label
 from mvcn_fast._benchmark.feature_store import FeatureStore
+from mvcn_fast._benchmark.linear_probe import train_linear_head
 from mvcn_fast._benchmark.settings import Settings
 from mvcn_fast._data.datasets import Dataset, read_dataset
 from mvcn_fast._data.listing import read_split
 from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.linear_probe import train_linear_head
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Classes, named_classes
 from mvcn_fast._model.opening import open_classifier, require_classes

@@ -15,7 +15,7 @@ from mvcn_fast._benchmark.results import Results
 from mvcn_fast._benchmark.scores import Score, accuracy, score_heads
 from mvcn_fast._benchmark.settings import Settings
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.solver import is_fast, train, training_key
+from mvcn_fast._head.batched import is_fast, train, training_key
 from mvcn_fast._progress import progress
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 

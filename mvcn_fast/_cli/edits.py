@@ -25,7 +25,7 @@ def remove(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Remove CLASSES, and what the model remembers of their photos. The others keep their scores."""
+    """Remove CLASSES, and what the model remembers of their photos."""
     hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     _edit("remove", [classes], model, hints, output, overwrite, json)
 
@@ -90,10 +90,8 @@ def merge(
 def _edit(
     name: str, arguments: list[Any], model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool
 ) -> None:
-    from mvcn_fast._model import edits
-
     with model_output(output, overwrite):
-        edited = getattr(edits, name)(open_model(model, "cpu", **hints), *arguments)
+        edited = getattr(open_model(model, "cpu", **hints), name)(*arguments)
         save_model(edited, output, overwrite)
     if json:
         print_json({"output": str(output), "classes": len(edited.classes.names)})

@@ -1,7 +1,6 @@
 """`mvcn export`."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,13 +59,13 @@ def export(
 
 
 def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:
-    from mvcn_fast._model.folder import check_output, save_folder
+    from mvcn_fast._model.folder import check_output
     from mvcn_fast._model.opening import as_path
 
     if as_path(model).resolve() == output.expanduser().resolve():
         raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")
     check_output(output.expanduser(), overwrite)
-    save_folder(replace(open_model(model, "cpu", **hints), statistics={}), output.expanduser(), overwrite)
+    open_model(model, "cpu", **hints).without_memory().save(output.expanduser(), overwrite)
     if json:
         print_json({"output": str(output)})
     else:

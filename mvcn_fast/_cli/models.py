@@ -1,7 +1,7 @@
 """The models that a command is given, and those that it writes."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,19 +15,25 @@ if TYPE_CHECKING:
 
 
 def open_model(model: str, device: str | None, **hints: Any) -> "Classifier":
-    """Only a Learner's export needs fastai, which takes seconds to import."""
+    from mvcn_fast._model.opening import require_classes
+
+    return require_classes(open_any(model, device, **hints), check=hints.get("vocab") is not None)
+
+
+def open_any(model: str, device: str | None, **hints: Any) -> "Classifier":
+    """A backbone without classes too. Only a Learner's export needs fastai, which takes seconds to import."""
     from mvcn_fast._devices import best_device, usable_device
-    from mvcn_fast._model.opening import is_export, open_classifier, require_classes
+    from mvcn_fast._model.opening import is_export, open_classifier
 
     place = best_device() if device is None else usable_device(device)
     if is_export(model):
-        from mvcn_fast._fastai.learner_adapter import open_model as open_any
+        from mvcn_fast._fastai.learner_adapter import open_model as open_export
 
-        classifier = open_any(model, **hints)
+        classifier = open_export(model, **hints)
     else:
         classifier = open_classifier(model, **hints)
     classifier.network.to(place)
-    return require_classes(classifier, check=hints.get("vocab") is not None)
+    return classifier
 
 
 @contextmanager
@@ -56,8 +62,7 @@ def _check_model_output(output: Path, overwrite: bool) -> None:
         check_output(output, overwrite)
 
 
-def save_model(classifier: "Classifier", output: Path, overwrite: bool) -> None:
-    from mvcn_fast._model.folder import save_folder
+def save_model(classifier: "Classifier", output: Path, overwrite: bool, photos: Sequence[Any] = ()) -> None:
     from mvcn_fast._model.opening import is_export
 
     if is_export(output):
@@ -65,4 +70,4 @@ def save_model(classifier: "Classifier", output: Path, overwrite: bool) -> None:
 
         export_learner(predicting_learner(classifier, "cpu"), output, overwrite)
     else:
-        save_folder(classifier, output.expanduser(), overwrite)
+        classifier.save(output.expanduser(), overwrite, photos)

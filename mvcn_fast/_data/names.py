@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from mvcn_fast._data.rows import check_file
+from mvcn_fast._data.rows import check_file, header_key, read_sheets
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
 
@@ -27,6 +27,26 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
+def read_descriptions(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Read a table of two columns, labels and the words that describe them. A header is optional."""
+    header, rows = next(iter(read_sheets(path.expanduser(), encoding).values()), ([], []))
+    if not header and rows and any(_DESCRIPTION_HEADER.fullmatch(header_key(cell)) for cell in rows[0].cells):
+        header, rows = rows[0].cells, rows[1:]
+    keys = [header_key(name) for name in header]
+    words = next((at for at, key in enumerate(keys) if _DESCRIPTION_HEADER.fullmatch(key)), 1)
+    label = next((at for at, key in enumerate(keys) if key in ("label", "class")), int(words == 0))
+    if not rows or not any(row.cell(words) for row in rows):
+        raise MVCNError(f"{path} needs two columns, headed label and description.")
+    found: dict[str, str] = {}
+    for row in rows:
+        if row.width > max(len(header), 2):
+            raise MVCNError(f"{path} has more cells than columns on {row.place}: put quotes round a description.")
+        if row.cell(words) and found.setdefault(row.cell(label), row.cell(words)) != row.cell(words):
+            raise MVCNError(f"{path} describes {row.cell(label)!r} twice, the second time on {row.place}: keep one.")
+    return found
+
+
+_DESCRIPTION_HEADER = re.compile("descriptions?|text|prompt|words")
 _NUMBERED = [
     re.compile(r"\{?\s*(?P<row>\d{1,6})(\s*[:,;=]\s*|[.)]?\s+)(?P<name>.+?)[,}]?"),
     re.compile(r"(?P<name>.+?)(\s*[:,;=]\s*|\s+)(?P<row>\d{1,6})"),

@@ -27,7 +27,7 @@ def add_classes(
     recipe: str | Recipe = "auto",
     *,
     base_data: Any = None,
-    keep_statistics: bool = True,
+    keep_statistics: bool | None = None,
     **options: Any,
 ) -> Learner:
     """`novel_learner` and a fit on the recipe's own schedule, in one call. `learn.report` says how it went.
@@ -43,22 +43,20 @@ def add_classes(
     return learn
 
 
-def _fit(learn: Learner, recipe: Recipe, keep_statistics: bool) -> None:
+def _fit(learn: Learner, recipe: Recipe, keep_statistics: bool | None) -> None:
     """Fit a Learner from `novel_learner` with the recipe's own optimiser."""
     fit = fit_of(learn, recipe)
-    steps, lr, momentum, weight_decay = fit.recipe.schedule(fit.task)
-    if find_callback(learn, FeatureCache) or steps == 0:
-        raw, layers = fit.solve(), fit.layers()
-        layers.write(fit.finish(raw))
-        conclude(learn, fit, raw, layers.read(), keep_statistics)
-        return
+    if fit.task is None or find_callback(learn, FeatureCache) or not (schedule := fit.recipe.schedule(fit.task)).steps:
+        return conclude(learn, fit, fit.train(), keep_statistics)
+    steps, lr, momentum, weight_decay = schedule
+
     # Fresh augmentation needs the images at each step, so fastai's loop runs the same full-batch SGD.
     callback = MVCNCallback(recipe, keep_statistics=keep_statistics)
     callbacks = [callback, GradientAccumulation(len(learn.dls.train_ds)), _TrainOnly()]
     usual = learn.opt_func, learn.wd_bn_bias
     learn.opt_func, learn.wd_bn_bias = partial(SGD, mom=momentum, decouple_wd=False), True
     try:
-        with learn.no_logging(), learn.no_bar(), no_random(fit.task.seed):
+        with learn.no_logging(), learn.no_bar(), no_random(fit.round.options.seed):
             learn.fit(steps, lr, weight_decay, cbs=callbacks, reset_opt=True)
     finally:
         learn.opt_func, learn.wd_bn_bias, learn.opt = *usual, None

@@ -12,6 +12,7 @@ from fastcore.foundation import L
 from torch import Tensor
 
 from mvcn_fast._data.images import ahead
+from mvcn_fast._devices import without_tf32
 from mvcn_fast._fastai.transforms import OpenImage
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.features import Batch, Features, photos_at_once, stream_outputs
@@ -36,7 +37,7 @@ def features_of(classifier: Classifier, dl: Any, views: int = 1, seed: int = 0) 
             yield [batch[0].as_subclass(Tensor) for batch in batches]
 
     items = getattr(dl.dataset, "items", None)
-    with no_random(seed):
+    with no_random(seed), without_tf32():
         features = torch.cat(
             list(stream_outputs(classifier, inputs(), items if isinstance(items, list | L) else ())), 1
         )

@@ -8,15 +8,15 @@ from fastai.callback.tracker import SaveModelCallback
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.frozen import Freezing
-from mvcn_fast._fastai.learner_fit import conclude, fit_of
+from mvcn_fast._fastai.learner_fit import conclude, fit_of, layers_of, start_of
 from mvcn_fast._fastai.view import find_callback
 from mvcn_fast._head.fit import get_recipe
 from mvcn_fast._head.recipe import Recipe, overrides
 from mvcn_fast._head.task import Head
-from mvcn_fast._model.fit import Fit
 from mvcn_fast._model.layers import LinearHead
+from mvcn_fast._model.teaching import Fit
 
-_OF_ONE_FIT = ("_fit", "_layers", "_raw", "_is_raw", "_is_trial", "_frozen")
+_OF_ONE_FIT = ("_fit", "_layers", "_raw", "_before", "_is_raw", "_is_trial", "_frozen")
 
 
 class MVCNCallback(Freezing):
@@ -29,7 +29,7 @@ class MVCNCallback(Freezing):
     - `base_data`: Labelled images of old classes, as in `novel_learner` and in place of any given there.
     - `encoding`: That of `base_data`, if it is a CSV file and not UTF-8.
     - `class_depth`: Which level of nested folders in `base_data` names the classes, from 1.
-    - `keep_statistics`: Whether the model keeps feature statistics of the new classes, which help later rounds.
+    - `keep_statistics`: Whether the model remembers its photos' features. By default as before, and at first it does.
     - `options`: For the recipe, such as `balance`, `max_forgetting` or `linear_optimization`.
     """
 
@@ -38,6 +38,7 @@ class MVCNCallback(Freezing):
     _fit: Fit | None = None
     _layers: LinearHead
     _raw: Head
+    _before: Head
     _is_raw = _is_trial = False
     _encoding: str | None = None
     _class_depth: int | None = None
@@ -50,7 +51,7 @@ class MVCNCallback(Freezing):
         base_data: Any = None,
         encoding: str | None = None,
         class_depth: int | None = None,
-        keep_statistics: bool = True,
+        keep_statistics: bool | None = None,
         **options: Any,
     ) -> None:
         self._recipe = get_recipe(recipe, **options)
@@ -75,7 +76,7 @@ class MVCNCallback(Freezing):
     def after_step(self) -> None:
         if (fit := self._fit) is None:
             return
-        n_base = fit.task.n_base
+        n_base = fit.n_base
         with self._layers.editing() as raw:
             if not fit.recipe.train_base:
                 raw.weight[:n_base], raw.bias[:n_base] = self._raw.weight[:n_base], self._raw.bias[:n_base]
@@ -101,7 +102,7 @@ class MVCNCallback(Freezing):
         # With `GatherPredsCallback`, this is a prediction that another callback makes.
         elif self._fit is not None and not find_callback(self.learn, GatherPredsCallback):
             fit, self._fit = self._fit, None
-            conclude(self.learn, fit, self._raw, self._layers.read(), self._keep_statistics)
+            conclude(self.learn, fit, self._raw, self._keep_statistics, self._layers.read())
             self.logger(self.learn.report)
 
     before_fit = after_fit  # closes an interrupted fit, where the callback stays on the Learner
@@ -111,16 +112,17 @@ class MVCNCallback(Freezing):
         fit, self._fit, self._is_raw, self._is_trial = self._fit, None, False, False
         self._thaw()
         if fit is not None:
-            self._layers.write(fit.before)
+            self._layers.write(self._before)
 
     def _begin(self, fit: Fit) -> None:
-        layers = fit.layers()
+        layers = layers_of(fit)
         optimised = {parameter for group in self.opt.param_lists for parameter in group}
         if not all(layer.weight in optimised for layer in layers.layers):
             raise MVCNError("the optimiser does not know the grown head: call `learn.create_opt()` after growing it")
         if not len(self.dls.train):
             raise MVCNError("the training loader has no batch, as it drops an incomplete one: pass `drop_last=False`")
-        self._raw, self._is_trial = fit.start(), find_callback(self.learn, LRFinder) is not None
+        self._raw, self._is_trial = start_of(self.learn, fit), find_callback(self.learn, LRFinder) is not None
+        self._raw, self._before = Head(*(part.to(self.dls.device) for part in self._raw)), layers.read()
         if not self._is_trial:
             layers.resize(layers.n_classes)  # the finished head needs a bias
         self._fit, self._layers = fit, layers

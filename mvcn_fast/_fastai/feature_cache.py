@@ -32,11 +32,11 @@ class FeatureCache(Interruptible):
         # An exported Learner holds nothing of the user's images.
         return {**vars(self), "_stored": {}, "_fitted": None}
 
-    def support(self, classifier: Classifier) -> Features:
-        """The features of the training set, computed anew only if the data or the backbone has changed."""
+    def support(self, classifier: Classifier, views: int | None = None) -> Features:
+        """Return at least so many views of the training set, computed anew only for other data or another backbone."""
         if (found := fingerprint(classifier)) != self._fingerprint:
             self._stored, self._fingerprint = {}, found
-        return self._features(classifier, 0, self._views)
+        return self._features(classifier, 0, views or self._views)
 
     def before_train(self) -> None:
         if self._fitted is None:
@@ -77,7 +77,7 @@ class FeatureCache(Interruptible):
 
     def _features(self, classifier: Classifier, split: int, views: int) -> Features:
         dl = self.dls[split]
-        if split not in self._stored or self._stored[split][0] is not dl:
+        if split not in self._stored or self._stored[split][0] is not dl or len(self._stored[split][1].views) < views:
             self._stored[split] = dl, features_of(classifier, dl, views, self._seed)
         return Features(*(part.to(classifier.device) for part in self._stored[split][1]))
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from mvcn_fast._fastai.view import Interruptible, carried, find_callback
 from mvcn_fast._model.layers import LinearHead
-from mvcn_fast._model.opening import unwrapped
+from mvcn_fast._model.wrappers import unwrapped
 
 
 @dataclass

@@ -21,7 +21,7 @@ from mvcn_fast._model.opening import is_export, open_classifier
 from mvcn_fast._model.unpickling import TRUST, unpickled
 from mvcn_fast._model.wrappers import private_copy
 
-AnyModel: TypeAlias = str | Path | Learner | nn.Module
+AnyModel: TypeAlias = str | Path | Learner | nn.Module | Classifier
 
 
 class LearnerAdapter(Adapter):
@@ -37,10 +37,11 @@ class LearnerAdapter(Adapter):
         refuse_multi_label(source)
         found = classifier_of(source)
         network, classes = private_copy(found.network), found.classes if found.classes.names else None
-        return Opened(network, classes, found.preprocessing, found.statistics, found.history, found.photo_size)
+        past = {name: getattr(found, name) for name in ("memory", "keeps_memory", "history", "stamps")}
+        return Opened(network, classes, found.preprocessing, found.photo_size, past)
 
 
-def open_model(model: AnyModel | Classifier, **hints: Any) -> Classifier:
+def open_model(model: AnyModel, **hints: Any) -> Classifier:
     """`open_classifier`, for Learners too."""
     return open_classifier(model, [LearnerAdapter()], **hints)
 

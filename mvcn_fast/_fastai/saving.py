@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from mvcn_fast._fastai.learner_transforms import transforms_for
 from mvcn_fast._fastai.loaders import Device, empty_dls, first_photos
 from mvcn_fast._fastai.view import learner_for, named_classifier_of
 from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.onnx_export import write_onnx
 from mvcn_fast._model.opening import require_classes
 from mvcn_fast._model.preprocessing import Transform
@@ -29,15 +27,15 @@ def save_classifier(
     """Save as a folder without pickle. A timm or transformers model stays one that its own library loads.
 
     The save is atomic, and is refused unless the folder gives the Learner's scores. `overwrite` replaces an earlier
-    model, and never any other folder. `keep_statistics=False` leaves out the feature statistics of added classes,
-    which help later rounds.
+    model, and never any other folder. `keep_statistics=False` leaves out the features of the photos that it was
+    taught. Later changes then take every class as an original one, and keep none either.
     """
     classifier = named_classifier_of(learn)
-    if classifier.addition and classifier.addition.recipe is None:
+    if (state := vars(learn).get("_mvcn_round")) and state.recipe is None:
         warnings.warn("this Learner has had no fit with `MVCNCallback()`, so it is not fit for use", stacklevel=2)
     path = Path(folder).expanduser()
-    kept = classifier if keep_statistics else replace(classifier, statistics={})
-    save_folder(kept, path, overwrite, first_photos(learn.dls, _CHECKED_PHOTOS))
+    kept = classifier if keep_statistics else classifier.without_memory()
+    kept.save(path, overwrite, first_photos(learn.dls, _CHECKED_PHOTOS))
     return path
 
 

@@ -1,10 +1,12 @@
 """A Learner as a view of one `Classifier`."""
 
+import warnings
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import torch
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
@@ -12,14 +14,19 @@ from fastai.losses import CrossEntropyLossFlat
 from fastai.torch_core import rank_distrib
 from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
 
-from mvcn_fast import _format_1
+from mvcn_fast import _old_exports
 from mvcn_fast._data.atomic import replacing_file
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.learner_transforms import preprocessing_of
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.classes import Classes, named_classes
 from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.opening import unwrapped
+from mvcn_fast._model.features import fingerprint
+from mvcn_fast._model.logits import giving_logits
+from mvcn_fast._model.migration import with_statistics
+from mvcn_fast._model.wrappers import unwrapped
 
 
 class Interruptible(Callback):
@@ -86,13 +93,14 @@ def learner_for(classifier: Classifier, dls: DataLoaders, **options: Any) -> Cla
 def carry(learn: Learner, classifier: Classifier) -> None:
     """`learn.model` holds the classifier's weights already."""
     learn._mvcn_classifier = replace(classifier, network=unwrapped(learn.model))
+    learn._mvcn_backbone = fingerprint(learn._mvcn_classifier) if classifier.memory and classifier.head_layers else []
 
 
 def carried(learn: Learner) -> Classifier | None:
     """As we last left it, or None on a Learner that we have not changed."""
     state = vars(learn)  # `getattr` would go on to the model
-    if fields := _format_1.classifier_fields(state):
-        carry(learn, Classifier(learn.model, preprocessing_of(learn.dls), **fields))
+    if earlier := _old_exports.earlier_state(state):
+        carry(learn, with_statistics(Classifier(learn.model, preprocessing_of(learn.dls), **earlier[0]), earlier[1]))
     return state.get("_mvcn_classifier")
 
 
@@ -104,7 +112,24 @@ def classifier_of(learn: Learner) -> Classifier:
     if known is None or (vocab is not None and list(known.classes.names) != listed.names[: len(known.classes.names)]):
         return Classifier(network, preprocessing, listed, photo_size=known.photo_size if known else None)
     classes = replace(known.classes, names=listed.names or known.classes.names)
-    return replace(known, network=network, preprocessing=preprocessing, classes=classes, head=None, head_layers=())
+    now = replace(known, network=network, preprocessing=preprocessing, classes=classes)
+    return replace(
+        now, memory=_memory_that_holds(now, vars(learn).get("_mvcn_backbone", [])), head=None, head_layers=()
+    )
+
+
+def _memory_that_holds(now: Classifier, backbone: list[float]) -> Memory | None:
+    """Return the memory as far as it is true of the Learner's weights, which the user may have trained or loaded."""
+    if now.memory is None or now.head is None:
+        return now.memory
+    is_same_kind = {*now.head_layers} <= {name for name, _ in now.network.named_modules()}
+    found = torch.tensor(fingerprint(now) if is_same_kind else [])
+    if len(found) != len(backbone) or not torch.allclose(found, torch.tensor(backbone), rtol=1e-2, atol=1e-1):
+        warnings.warn("The backbone has changed, so the model no longer remembers its earlier photos.", stacklevel=2)
+        return None
+    head = Head(*(part.cpu()[: len(now.head.bias)] for part in now.layers().read()))
+    is_same = all(torch.allclose(*pair, rtol=1e-2, atol=1e-4) for pair in zip(head, now.head, strict=True))
+    return now.memory if is_same else now.memory.settled(head)
 
 
 def named_classifier_of(learn: Learner) -> Classifier:
@@ -114,7 +139,7 @@ def named_classifier_of(learn: Learner) -> Classifier:
         )
     if not (classifier := classifier_of(learn)).classes.names:
         raise MVCNError("this Learner has no class names: its DataLoaders need a `vocab`")
-    return classifier
+    return giving_logits(classifier)
 
 
 def find_callback(learn: Learner, kind: type[Callback]) -> Any:

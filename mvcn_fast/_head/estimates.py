@@ -1,111 +1,212 @@
-"""What a finished head is likely to do on images that it has not seen."""
+"""What a solved head does on photos that it has not seen, measured on the memory's photos, each left out in turn."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast._head import fitted
-from mvcn_fast._head.base_photos import evidence, informed, photos_needed
-from mvcn_fast._head.boundary import unseen_logits
-from mvcn_fast._head.discriminant import class_means, is_lone
-from mvcn_fast._head.forecast import Forecast, forecast, kinds
-from mvcn_fast._head.original import original_rows
-from mvcn_fast._head.signs import signs
-from mvcn_fast._head.stand_ins import stand_ins, typical_stand_ins
-from mvcn_fast._head.task import Head, Task
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.solve import Solution, Solver
+from mvcn_fast._head.task import Head, margins
 
-_PRIOR_IMAGES = 3  # how many of a class's own images the average over classes counts for
-_FITTED_IMAGES = 10  # the most images a class that the forecasts were fitted on
-_CONFUSED = 0.5  # the two shares of a pair's images that go to the other class, summed
+WIDEST_LOSS_RANGE = 20.0  # points. A wider one tells a user nothing
+
+# benchmarks/report.py checks these together.
+_SURE = 1.645  # standard errors: 9 times in 10 for a range, and 19 in 20 for a limit
+_DRIFT = 0.15  # on the arcsine scale: photos that were taken together are more alike than later ones will be
+_PRIOR_PHOTOS = 3  # how many of a class's own photos the mean over the classes counts for
+_ALIKE = 0.2  # the correlation between the fates of two photos of one class
+_TRAINED = 1.75  # original margins whose mean is this many of their spreads are typical of training photos
+_CONFUSED = 0.5  # the shares of two classes' photos that go to the other, summed
+_SUSPECT = 0.8  # the probability of another class from which a label is in doubt
+
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Estimates:
-    novel_accuracy: list[float | None]
-    """Percent, per new class. None for a class of one image. The mean of the others is in `accuracy_range`."""
-    base_loss: float
-    """The estimated points of accuracy lost on the old classes, from the base images too where there are some."""
-    measured_base_loss: float | None
-    """The points lost on the task's base images, where it has some."""
-    at_risk: list[tuple[int, float]]
-    """Up to five base rows, worst first, each with the estimated percentage of its images lost."""
-    confusable: list[tuple[int, int]]
-    """Pairs of novel labels that are hard to tell apart."""
-    accuracy_range: tuple[float, float]
-    """Percent, of the mean over the new classes. It holds the truth on unseen images about 8 times in 10 or more."""
-    base_loss_range: tuple[float, float]
-    """Points, likewise."""
-    base_photos_needed: int | None = None
-    """How many unseen base images, of all classes, would vouch for `max_forgetting`. None if vouched or not asked."""
-    base_photos_flatter: bool = False
-    """Whether the base images look like ones that the head was trained on, which lose less than unseen ones."""
+class Loss:
+    """What the original classes lose, in points of accuracy."""
+
+    measured: float | None = None
+    """On their labelled photos."""
+    range: Range | None = None
+    """On unseen photos. None where nothing narrows it to `WIDEST_LOSS_RANGE`."""
+    likely: float | None = None
+    changed: float | None = None
+    """The percentage of the unlabelled photos whose answer is no longer the original head's."""
+    looks_trained: bool = False
+    """Whether the labelled photos look like the original head's training data, which says little of other photos."""
 
 
-@torch.no_grad()
-def estimate(head: Head, task: Task, *, max_forgetting: float | None = None) -> Estimates:
-    """`head` is the finished joint head, of any recipe. `max_forgetting` is a limit to vouch for, in points."""
-    novel = Head(head.weight[task.n_base :], head.bias[task.n_base :])
-    unseen = unseen_logits(novel, task)
-    kind, found, measured = kinds(head, task), signs(head, unseen, task), evidence(head, task)
-    least, accuracy, most = _accuracy(forecast(fitted.ACCURACY, kind, found), found["held-out hits"], task).percents()
-    prior = forecast(fitted.LOSS, kind, found)
-    low, loss, high = informed(prior, measured) if measured else prior.percents()
-    if any(name.startswith("old rows trained") for name in kind) and low < 0.5:
-        low -= 0.5  # such rows can also gain a little
-    percents, rows = _risks(head, novel, loss, task).topk(min(5, task.n_base))
-    confusion = class_means(F.one_hot(unseen.argmax(1), task.n_novel).to(unseen) * ~is_lone(task)[:, None], task.labels)
-    return Estimates(
-        novel_accuracy=_by_class(accuracy / 100, head, unseen, task),
-        base_loss=loss,
-        measured_base_loss=100 * measured.lost if measured else None,
-        at_risk=[(row, percent) for row, percent in zip(rows.tolist(), percents.tolist(), strict=True) if percent >= 1],
-        confusable=[(a, b) for a, b in ((confusion + confusion.T).triu(1) >= _CONFUSED).nonzero().tolist()],
-        accuracy_range=(least, most),
-        base_loss_range=(low, high),
-        base_photos_needed=None if max_forgetting is None else photos_needed(measured, max_forgetting),
-        base_photos_flatter=measured is not None and measured.flatters,
+def class_accuracies(memory: Memory, left_out: Tensor) -> dict[int, float]:
+    """Return the estimated percentage right for each class that has two photos or more, by row."""
+    counts, hits = memory.counts, _hits(memory, left_out)
+    is_judged = counts > 1
+    mean = (hits / counts)[is_judged & memory.added].mean().nan_to_num()
+    shares = (hits + _PRIOR_PHOTOS * mean) / (counts + _PRIOR_PHOTOS)
+    return {row: 100 * float(shares[row]) for row in is_judged.nonzero()[:, 0].tolist()}
+
+
+def accuracy_range(memory: Memory, left_out: Tensor, rows: list[int]) -> Range | None:
+    """Return the range of the mean accuracy over `rows`, or None where one of them has too few photos to tell."""
+    counts = memory.counts[rows]
+    if not rows or counts.min() < 2:
+        return None
+    photos = len(rows) ** 2 / float((1 / counts).sum())  # as many as would say as much, were the classes of one size
+    share = (photos * float((_hits(memory, left_out)[rows] / counts).mean()) + 1) / (photos + 2)
+    angle, reach = math.asin(share**0.5), math.hypot(_SURE / 2 / photos**0.5, _DRIFT)
+    return 100 * math.sin(max(angle - reach, 0)) ** 2, 100 * math.sin(min(angle + reach, math.pi / 2)) ** 2
+
+
+def gain(memory: Memory, first: Tensor, second: Tensor) -> float | None:
+    """Return the points of mean class accuracy that the `second` left-out logits have over the `first`."""
+    counts = memory.counts
+    gains = ((_hits(memory, second) - _hits(memory, first)) / counts)[counts > 1]
+    return 100 * float(gains.mean()) if len(gains) else None
+
+
+def confusable(memory: Memory, left_out: Tensor) -> list[tuple[int, int]]:
+    """Return the pairs of added classes that are often taken for each other."""
+    counts, size = memory.counts, len(memory.added)
+    chosen = F.pad(memory.added & (counts > 1), (0, 1))[memory.labels]
+    pairs = (memory.labels[chosen] * size + left_out[chosen].argmax(1)).bincount(minlength=size**2).view(size, size)
+    shares = pairs / counts.clamp_min(1)[:, None] * memory.added
+    return [(first, second) for first, second in ((shares + shares.T).triu(1) >= _CONFUSED).nonzero().tolist()]
+
+
+def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:
+    """Return the photos whose label the others confidently contradict, the likeliest first.
+
+    Each is its position in the memory, the row that it looks like, and that row's probability.
+    """
+    probabilities, rows = left_out.softmax(1).max(1)
+    is_suspect = (
+        (F.pad(memory.counts, (0, 1))[memory.labels] > 2) & (rows != memory.labels) & (probabilities >= _SUSPECT)
+    )
+    found = [(at, int(rows[at]), float(probabilities[at])) for at in is_suspect.nonzero()[:, 0].tolist()]
+    return sorted(found, key=lambda each: -each[2])
+
+
+def loss_of(memory: Memory, left_out: Tensor) -> Loss:
+    """Measure the original classes' loss on their labelled photos, and bound it by the unlabelled ones."""
+    if memory.added.all():
+        return Loss()
+    before, after, loss, ranges = _original_logits(memory), left_out.argmax(1), Loss(), []
+    if (is_old := _is_old(memory)).any():
+        labels = memory.labels[is_old]
+        was_right, is_right = before[is_old].argmax(1) == labels, after[is_old] == labels
+        lost, gained = (float(each.float().mean()) for each in (was_right & ~is_right, is_right & ~was_right))
+        loss = Loss(100 * (lost - gained), looks_trained=_looks_trained(before[is_old], labels))
+        if not loss.looks_trained:
+            (least, most), gains = (_wilson(share, _worth(memory, labels)) for share in (lost, gained))
+            below, above = math.hypot(lost - least, gains[1] - gained), math.hypot(most - lost, gained - gains[0])
+            ranges.append((lost - gained - below, lost - gained + above))
+    if (is_unlabelled := memory.labels < 0).any():
+        # Any photo whose answer changes may be one that is lost and, unless an added class takes it, one that is won.
+        changes, count = (before.argmax(1) != after)[is_unlabelled], int(is_unlabelled.sum())
+        among_old = float((changes & ~memory.added[after[is_unlabelled]]).float().mean())
+        loss = replace(loss, changed=100 * float(changes.float().mean()))
+        ranges.append((-among_old, _wilson(float(changes.float().mean()), count)[1]))
+    low, high = min(ranges, key=lambda each: each[1] - each[0], default=(-1.0, 1.0))
+    if 100 * (high - low) > WIDEST_LOSS_RANGE:
+        return loss
+    is_measured = loss.measured is not None and not loss.looks_trained and low <= loss.measured / 100 <= high
+    return replace(
+        loss, range=(100 * low + 0.0, 100 * high), likely=loss.measured if is_measured else 50 * (low + high)
     )
 
 
-def _accuracy(prior: Forecast, held_out: float, task: Task) -> Forecast:
-    """With more images than the forecast knows of, cross-validation takes over."""
-    trust = float((1 - _FITTED_IMAGES / task.labels.bincount()).clamp_min(0).mean())
-    return prior._replace(centre=prior.centre + trust * (held_out - prior.centre))
+def at_risk(memory: Memory, left_out: Tensor) -> dict[int, float]:
+    """Return up to five original classes that lose labelled photos, worst first, with the percentage lost."""
+    is_old, size = _is_old(memory), len(memory.added)
+    is_lost = is_old & (_original_logits(memory).argmax(1) == memory.labels) & (left_out.argmax(1) != memory.labels)
+    shares = memory.labels[is_lost].bincount(minlength=size) / memory.labels[is_old].bincount(minlength=size).clamp_min(
+        1
+    )
+    worst = shares.topk(min(5, size))
+    return {row: 100 * share for row, share in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if share}
 
 
-def _by_class(average: float, head: Head, unseen: Tensor, task: Task) -> list[float | None]:
-    """Cross-validated, drawn together where a class has few images, and then moved to the given average."""
-    old, labels = Head(head.weight[: task.n_base], head.bias[: task.n_base]), task.labels
-    rival = old.top_logits(task.features[0]).maximum(unseen.scatter(1, labels[:, None], -torch.inf).amax(1))
-    hits = (unseen.gather(1, labels[:, None])[:, 0] > rival).to(unseen)
-    counts = labels.bincount()
-    shares = (counts * class_means(hits[:, None], labels)[:, 0] + _PRIOR_IMAGES * average) / (counts + _PRIOR_IMAGES)
-    mean = float(shares[counts > 1].mean())
-    if mean > average:
-        shares = shares * average / mean
-    elif mean < average:
-        shares = 1 - (1 - shares) * (1 - average) / (1 - mean)
-    return [100 * share if count > 1 else None for share, count in zip(shares.tolist(), counts.tolist(), strict=True)]
+def within_limit(memory: Memory, solution: Solution) -> Solution:
+    """Shift the added classes so that the original ones' labelled photos lose at most `max_forgetting`.
+
+    Where those photos are enough to vouch for unseen ones they lose less, to leave room for chance. Only then can the
+    shift be upwards, and only as far as the added classes gain.
+    """
+    points, is_old, added = memory.settings.max_forgetting, _is_old(memory), memory.added
+    if points is None or not is_old.any() or not added.any():
+        return solution
+    labels, seen = memory.labels[is_old], solution.head.logits(memory.features[is_old].float())
+    # A photo stays right up to a shift of its room, whether or not the head has learnt from it.
+    rooms = torch.minimum(*(_room(logits, labels, added) for logits in (seen, solution.left_out[is_old])))
+    share = _vouched_share(memory, points)
+    allowed = int((points / 100 if share is None else share) * len(labels))
+    needed = int((_original_logits(memory)[is_old].argmax(1) == labels).sum()) - allowed
+    if needed > rooms.isfinite().sum() and memory.revises_old:
+        # No shift wins back the photos that revised classes take from each other.
+        unrevised = replace(memory, settings=replace(memory.settings, revise_old=False))
+        return within_limit(unrevised, Solver(unrevised).solve())
+    rooms = rooms[rooms.isfinite()].sort(descending=True).values
+    room = float(rooms[min(needed, len(rooms)) - 1]) - 1e-3 * solution.unit if needed > 0 and len(rooms) else math.inf
+    new = solution.left_out[F.pad(added, (0, 1))[memory.labels]]
+    behind = new[:, ~added].amax(1) - new[:, added].amax(1) + solution.unit
+    shift = added * min(room, 0.0 if share is None else float(F.pad(behind, (0, 1)).max()))
+    return Solution(Head(solution.head.weight, solution.head.bias + shift), solution.left_out + shift, solution.unit)
 
 
-def _risks(head: Head, novel: Head, loss: float, task: Task) -> Tensor:
-    """The points that each base row may lose. The original classes share `loss` by their stand-ins' margins."""
+def photos_needed(memory: Memory, loss: Loss) -> int | None:
+    """Return how many unseen photos would vouch for `max_forgetting`. None without a limit, or where these do."""
+    if (points := memory.settings.max_forgetting) is None or _vouched_share(memory, points) is not None:
+        return None
+    enough, given = math.ceil(300 / max(points, 0.1)), int(_is_old(memory).sum())  # the rule of three
+    return enough if loss.looks_trained or given < enough else given + enough
 
-    def margins(features: Tensor, rows: Tensor) -> Tensor:
-        return novel.top_logits(features) - (features * head.weight[rows]).sum(1) - head.bias[rows]
 
-    rows, fakes = task.derived(original_rows), task.derived(stand_ins)
-    typical = margins(typical_stand_ins(task), rows)
-    scatter = margins(fakes.features, rows[fakes.classes]) - typical[fakes.classes]
-    spread = scatter.std().clamp_min(1e-12)
-    leads = (typical - typical.mean()) / spread
-    shifts = torch.linspace(-6, 6, 241).to(leads)
-    means = torch.special.ndtr(leads + shifts[:, None]).mean(1)
-    risks = head.bias.new_zeros(task.n_base)  # of added rows without statistics, nothing is known
-    risks[rows] = torch.special.ndtr(leads + shifts[(100 * means - loss).abs().argmin()])
-    if task.memory:
-        classes = task.memory["classes"]
-        risks[classes] = torch.special.ndtr((margins(task.memory["means"], classes) + scatter.mean()) / spread)
-    return 100 * risks
+def _hits(memory: Memory, left_out: Tensor) -> Tensor:
+    return memory.labels[left_out.argmax(1) == memory.labels].bincount(minlength=len(memory.added))
+
+
+def _is_old(memory: Memory) -> Tensor:
+    """Whether each photo is a fair sample of an original class. Corrections were chosen for being wrong."""
+    return F.pad(~memory.added, (0, 1))[memory.labels] & ~memory.corrects
+
+
+def _original_logits(memory: Memory) -> Tensor:
+    return memory.original.logits(memory.features.float()).masked_fill(memory.added, -torch.inf)
+
+
+def _looks_trained(logits: Tensor, labels: Tensor) -> bool:
+    """Training removes the low margins."""
+    found = margins(logits, labels)
+    return len(labels) > 1 and float((found.mean() / found.std()).nan_to_num(0)) > _TRAINED
+
+
+def _worth(memory: Memory, labels: Tensor) -> float:
+    """Return the number of photos, of all original classes, that would say as much. Losses cluster in a few classes."""
+    uneven = float((labels.bincount() / len(labels)).square().sum()) - 1 / int((~memory.added).sum())
+    return min(len(labels), 1 / ((1 - _ALIKE) / len(labels) + _ALIKE * uneven))
+
+
+def _wilson(share: float, photos: float) -> Range:
+    middle, reach = (
+        share + _SURE**2 / 2 / photos,
+        _SURE * math.sqrt((share * (1 - share) + _SURE**2 / 4 / photos) / photos),
+    )
+    return (middle - reach) / (1 + _SURE**2 / photos), (middle + reach) / (1 + _SURE**2 / photos)
+
+
+def _room(logits: Tensor, labels: Tensor, added: Tensor) -> Tensor:
+    """Return each photo's lead over the added classes, or minus infinity where another original class beats it."""
+    top, rows = logits.masked_fill(added, -torch.inf).max(1)
+    return (top - logits[:, added].amax(1)).masked_fill(rows != labels, -torch.inf)
+
+
+def _vouched_share(memory: Memory, points: float) -> float | None:
+    """Return the most that the old photos may lose for unseen ones to lose at most `points`, if they can tell."""
+    labels, limit = memory.labels[is_old := _is_old(memory)], points / 100
+    if not len(labels) or _looks_trained(_original_logits(memory)[is_old], labels):
+        return None
+    share = limit - _SURE * math.sqrt(limit * (1 - limit) / _worth(memory, labels))
+    return share if share > 0 else None

@@ -1,16 +1,21 @@
 """Recipes by name, and on plain tensors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.auto import Auto
+from mvcn_fast._head.batched import fit_episodes, train
+from mvcn_fast._head.estimates import within_limit
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.mvcn import Auto
 from mvcn_fast._head.paper import Paper
 from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._head.solver import solve
+from mvcn_fast._head.solve import Solver
 from mvcn_fast._head.task import Head, Task
 
 _NAMED: dict[str, Callable[..., Recipe]] = {"auto": Auto, "paper": Paper, "plain": Recipe}
@@ -45,7 +50,7 @@ def fit_head(
     """Add classes to a linear head, and return the joint `(weight, bias)`. The inputs are left unchanged.
 
     `features` is (images, width), or (views, images, width) with the unaugmented view first. `labels` run from
-    0 to k-1. `base_data` holds features and labels of base classes, for `max_forgetting`. `options` go to the recipe.
+    0 to k-1. `base_data` holds features and labels of base classes. `options` go to the recipe.
     """
     labels = torch.as_tensor(labels, device=weight.device)
     if labels.is_floating_point() or not weight.is_floating_point():
@@ -65,6 +70,35 @@ def fit_head(
         base_labels=None if base_data is None else torch.as_tensor(base_data[1], device=weight.device).long(),
     )
     task.check()
+    recipe = get_recipe(recipe, **options)
     with torch.autocast(weight.device.type, enabled=False):
-        (head,) = solve(get_recipe(recipe, **options), [task])
-    return head.weight.to(weight.dtype), head.bias.to(weight.dtype)
+        head = _solved(recipe, task) if type(recipe) is Auto else fit_episodes(recipe, [task])[0]
+    return head.weight.to(weight), head.bias.to(weight)
+
+
+def _solved(recipe: Auto, task: Task) -> Head:
+    """Return the head of a model that was taught the task's photos and nothing else."""
+    count, length = task.n_base + task.n_novel, float(task.features[0].norm(dim=1).mean()) or 1.0
+    unit = 2.0 ** round(math.log2(length))  # so that features of any size fit the memory's half precision
+    base = Head((unit * task.base.weight).cpu().float(), task.base.bias.cpu().float())
+    memory = Memory.of(base).with_classes(count, range(task.n_base, count))
+    if task.base_features is not None and task.base_labels is not None:
+        memory = memory.with_photos(task.base_features / unit, task.base_labels)
+    memory = memory.with_photos(task.features[0] / unit, task.labels + task.n_base)
+    memory = with_settings(memory, recipe, seed=task.seed)
+    solver = Solver(memory)
+    assert solver.task is not None
+    head = within_limit(memory, solver.solve(train(recipe, [solver.task]).rows(0))).head
+    return task.base.extended(
+        Head((head.weight / unit).to(task.base.weight), head.bias.to(task.base.bias)).rows(slice(task.n_base, None))
+    )
+
+
+def with_settings(memory: Memory, recipe: Recipe, **given: Any) -> Memory:
+    """Return `memory` with the recipe's balance and limit and the `given` settings, but for those that are None."""
+    given |= {name: getattr(recipe, name, None) for name in ("balance", "max_forgetting")}
+    if given["max_forgetting"] is not None and not memory.counts[~memory.added].any():
+        raise MVCNError("max_forgetting is measured on photos of the old classes: give some as base_data (--base-data)")
+    if given["balance"] is not None and given["max_forgetting"] is None:  # a new balance replaces an earlier limit
+        memory = replace(memory, settings=replace(memory.settings, max_forgetting=None))
+    return replace(memory, settings=replace(memory.settings, **{name: v for name, v in given.items() if v is not None}))

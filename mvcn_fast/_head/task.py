@@ -1,10 +1,11 @@
 """What a recipe is given: a trained head and the features of a few images."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._errors import MVCNError
@@ -25,6 +26,17 @@ class Head(NamedTuple):
         """The highest logit of each feature, in chunks that keep large heads within memory."""
         return torch.cat([self.logits(chunk).amax(-1) for chunk in features.split(1024, -2)], -1)
 
+    def rows(self, chosen: Any) -> "Head":
+        return Head(self.weight[chosen], self.bias[chosen])
+
+    def mean_row(self) -> "Head":
+        """Return the mean row and bias, or zeros for a lone row, which would leave nothing to take a scale from."""
+        return Head(*((len(self.bias) > 1) * part.mean(0, keepdim=True).nan_to_num() for part in self))
+
+    def recentred(self, mean: "Head") -> "Head":
+        """Subtract one row from every class, which changes no probability."""
+        return Head(self.weight - mean.weight, self.bias - mean.bias)
+
     def clone(self) -> "Head":
         return Head(self.weight.detach().clone(), self.bias.detach().clone())
 
@@ -42,17 +54,9 @@ class Task:
     labels: Tensor
     """(images,), from 0 to the number of novel classes less one."""
     seed: int = 0
-    memory: Mapping[str, Tensor] = field(default_factory=dict)
-    """Feature statistics of base classes that earlier rounds added, with their rows under "classes"."""
     base_features: Tensor | None = None
     """(images, width) of base classes, for the few users who have some."""
     base_labels: Tensor | None = None
-    added: Sequence[int] = ()
-    """The base rows that earlier rounds added, with or without statistics."""
-    second_width: int = 0
-    """How many of the last columns of the head and of all features are a second backbone's, of length 1 an image."""
-    unlabelled: Tensor | None = None
-    """(images, width) of old classes, new classes or neither."""
     _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -100,15 +104,24 @@ class Task:
                 raise MVCNError(f"base_data needs (images, width) features and (images,) labels, not {shapes}")
             if not len(self.base_labels) or self.base_labels.min() < 0 or self.base_labels.max() >= self.n_base:
                 raise MVCNError(f"base_data needs labels of old classes, from 0 to {self.n_base - 1}")
-        if not 0 <= self.second_width < weight.shape[1]:
-            raise MVCNError(f"second_width must be from 0 to {weight.shape[1] - 1}, not {self.second_width}")
-        if self.unlabelled is not None:
-            if self.unlabelled.shape[1:] != weight.shape[1:]:
-                shape = _shapes(self.unlabelled)
-                raise MVCNError(f"unlabelled needs (images, {weight.shape[1]}) features, not {shape}")
-            if not self.unlabelled.sum().isfinite():
-                raise MVCNError("the unlabelled images' features hold non-finite values (NaN or infinity)")
 
 
 def _shapes(*tensors: Tensor) -> str:
     return " and ".join(str(tuple(tensor.shape)) for tensor in tensors)
+
+
+def class_means(values: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean of `values` for each label from 0 on, shape (classes, width)."""
+    members = F.one_hot(labels).to(values)  # a product, since `index_add_` is not deterministic on a GPU
+    return members.T @ values / members.sum(0)[:, None]
+
+
+def ranks_in_class(labels: Tensor) -> Tensor:
+    """Return for each photo how many of its class come before it."""
+    ordered, order = labels.sort(stable=True)
+    return (torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered))[order.argsort()]
+
+
+def margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return how far each photo's logit for its label is above its highest other one."""
+    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -torch.inf).amax(1)

@@ -21,6 +21,8 @@ class Classes:
     """Other names of rows: WordNet ids, and names such as "crane" that several rows share."""
     added: Sequence[int] = ()
     """The rows that any round added or replaced."""
+    descriptions: Mapping[int, str] = field(default_factory=dict)
+    """By row, the words that stand for a class in place of its name."""
 
     def rows(self, label: str) -> Sequence[int]:
         """The rows that a label may mean. Case and underscores count only where they tell rows apart."""
@@ -75,9 +77,9 @@ class Classes:
         places = {row: place for place, row in enumerate(rows)}
         aliases = {alias: [places[row] for row in meant if row in places] for alias, meant in self.aliases.items()}
         added = [places[row] for row in self.added if row in places]
-        return Classes(
-            [self.names[row] for row in rows], {alias: rows for alias, rows in aliases.items() if rows}, added
-        )
+        described = {places[row]: text for row, text in self.descriptions.items() if row in places}
+        aliases = {alias: meant for alias, meant in aliases.items() if meant}
+        return Classes([self.names[row] for row in rows], aliases, added, described)
 
     def aliased(self, rows: Collection[int], target: int) -> "Classes":
         """The other names of `rows` now mean `target`."""
@@ -96,7 +98,7 @@ class Classes:
         others._warn_of_look_alikes(changed)
         freed = {_loosely(self.names[row]) for row, name in new.items() if name in changed}
         aliases = {alias: rows for alias, rows in self.aliases.items() if _loosely(alias) not in freed}
-        return Classes([new.get(row, name) for row, name in enumerate(self.names)], aliases, self.added)
+        return replace(self, names=[new.get(row, name) for row, name in enumerate(self.names)], aliases=aliases)
 
     def _warn_of_look_alikes(self, labels: Iterable[str]) -> None:
         known = {_letters(name): name for name in self.names}

@@ -1,4 +1,4 @@
-"""Remove, rename and merge classes. None of it needs a photo, and the other classes keep their logits."""
+"""Remove, rename and merge classes. Each changes the memory, and the head is solved again."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,21 +7,23 @@ import torch
 
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._head.estimates import within_limit
+from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.merging import merged
-from mvcn_fast._head.task import Head
+from mvcn_fast._head.solve import solve
+from mvcn_fast._model.class_texts import with_names
 from mvcn_fast._model.classes import Change, Classes
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.network import AnyNetwork
 from mvcn_fast._model.second_backbone import without_second_backbone
-from mvcn_fast._model.statistics import merged_statistics, renumbered, without_likely
 
 Names = str | Iterable[str]
 
 
-def remove(base: Classifier, names: Names) -> Classifier:
+def remove(base: AnyNetwork, names: Names) -> AnyNetwork:
     return _without(base, _rows(base.classes, names))
 
 
-def keep(base: Classifier, names: Names = (), added: bool = False) -> Classifier:
+def keep(base: AnyNetwork, names: Names = (), added: bool = False) -> AnyNetwork:
     """With `added`, the added classes too."""
     if added and not base.classes.added:
         raise MVCNError("this model has no added classes to keep")
@@ -29,7 +31,7 @@ def keep(base: Classifier, names: Names = (), added: bool = False) -> Classifier
     return _without(base, sorted(set(range(len(base.classes.names))) - set(kept)))
 
 
-def rename(base: Classifier, renamed: Mapping[str, str]) -> Classifier:
+def rename(base: AnyNetwork, renamed: Mapping[str, str]) -> AnyNetwork:
     """All at once, so two classes may swap their names."""
     rows = _rows(base.classes, renamed)
     if len(rows) < len(renamed):
@@ -43,10 +45,14 @@ def rename(base: Classifier, renamed: Mapping[str, str]) -> Classifier:
             *((f"{name} (renaming)", name) for _, name in pairs),
         ]
     changes = [Change("rename", {old: 0}, name) for old, name in pairs]
-    return replace(base.with_head_found(), classes=classes, history=(*base.history, *changes), addition=None)
+    result = replace(base.with_head_found(), classes=classes, history=(*base.history, *changes))
+    reworded = [row for row in new if row not in classes.descriptions]
+    if result.memory is None or result.memory.names is None or not reworded:
+        return result
+    return _solved(result, result.memory.without_names(reworded))
 
 
-def merge(base: Classifier, names: Names, into: str) -> Classifier:
+def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
     """The merged class takes the row of `into`, if the model has that, and else that of the first of them."""
     base, into = base.with_head_found(), _checked_name(into)
     assert base.head is not None
@@ -54,45 +60,53 @@ def merge(base: Classifier, names: Names, into: str) -> Classifier:
     rows = list(dict.fromkeys([*known, *_rows(base.classes, names)]))
     if len(rows) < 2:
         raise MVCNError("a merge needs two classes or more: to give one another name, rename it")
-    target, others = rows[0], rows[1:]
-    row, head = merged(base.head, rows, base.statistics, base.second_width), base.head.clone()
-    head.weight[target], head.bias[target] = row.weight[0], row.bias[0]
-    is_added = {*rows} <= {*base.classes.added}
-    classes = replace(base.classes, added=[each for each in base.classes.added if each != target or is_added])
-    joined = replace(
-        base,
-        head=head,
-        classes=classes.aliased(others, target),
-        statistics=merged_statistics(base.statistics, rows, base.head.bias, float(row.bias[0])),
+    target, others, is_added = rows[0], rows[1:], {*rows} <= {*base.classes.added}
+    name, kept = (
+        base.classes.names[target] if known else into,
+        [row for row in range(len(base.classes.names)) if row not in others],
     )
-    result = _with_rows(joined, [each for each in range(len(classes.names)) if each not in others])
-    name = base.classes.names[target] if known else into
-    change = Change("merge", {base.classes.names[each]: 0 for each in rows}, name)
-    place = target - sum(other < target for other in others)
-    return replace(result, classes=result.classes.renamed({place: name}), history=(*base.history, change))
+    classes = replace(base.classes, added=[row for row in base.classes.added if row != target or is_added])
+    classes = classes.aliased(others, target).only(kept).renamed({kept.index(target): name})
+    memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target])
+    change = Change("merge", {base.classes.names[row]: 0 for row in rows}, name)
+    return _solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
 
 
-def _without(base: Classifier, rows: Sequence[int]) -> Classifier:
+def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
+    """Give the first of `rows` the photos of them all, and one row in place of the original ones among them."""
+    target, members = rows[0], torch.tensor(rows)
+    labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
+    if not len(parts := members[~memory.added[members]]):
+        return replace(memory, labels=labels)
+    originals, head, added = (~memory.added).nonzero()[:, 0], memory.original.clone(), memory.added.clone()
+    row = merged(head.rows(originals), torch.searchsorted(originals, parts)) if len(parts) > 1 else head.rows(parts)
+    head.weight[target], head.bias[target], added[target] = row.weight[0], row.bias[0], False
+    corrects = memory.corrects | torch.isin(memory.labels, members[memory.added[members]])
+    return replace(memory, original=head, added=added, labels=labels, corrects=corrects)
+
+
+def _without(base: AnyNetwork, rows: Sequence[int]) -> AnyNetwork:
     base, names = base.with_head_found(), base.classes.names
     assert base.head is not None
     if len(rows) == len(names):
         raise MVCNError("that would leave the model with no class")
-    forgotten = replace(base, statistics=without_likely(base.statistics, base.head, rows))
-    result = _with_rows(forgotten, sorted(set(range(len(names))) - set(rows)))
+    kept, memory = sorted(set(range(len(names))) - set(rows)), base.remembered()
+    # Unlabelled photos that were given to these classes may be theirs.
+    is_theirs = torch.isin(base.head.logits(memory.features.float()).argmax(1), torch.tensor(rows, dtype=torch.long))
+    memory = memory.only_photos((memory.labels >= 0) | ~is_theirs).only_classes(kept)
     changes = [Change("remove", {names[row]: 0 for row in rows})] if rows else []
-    result = replace(result, history=(*base.history, *changes))
-    return without_second_backbone(result) if result.second_width and not result.classes.added else result
+    result = _solved(replace(base, classes=base.classes.only(kept), history=(*base.history, *changes)), memory)
+    assert result.head is not None
+    is_unused = result.second_width and not result.head.weight[:, -result.second_width :].any()
+    return without_second_backbone(result) if is_unused and not result.classes.added else result
 
 
-def _with_rows(base: Classifier, rows: Sequence[int]) -> Classifier:
-    assert base.head is not None
-    return replace(
-        base,
-        head=Head(*(part[torch.tensor(rows)] for part in base.head)),
-        classes=base.classes.only(rows),
-        statistics=renumbered(base.statistics, {row: place for place, row in enumerate(rows)}, "cpu"),
-        addition=None,
-    )
+def _solved(model: AnyNetwork, memory: Memory) -> AnyNetwork:
+    """`model` has the memory's classes already."""
+    if not (len(memory.labels) or memory.added.any()):
+        return replace(model, head=memory.original, memory=None)
+    memory = memory if memory.names is None else with_names(model, memory)
+    return replace(model, head=within_limit(memory, solve(memory)).head, memory=memory)
 
 
 def _listed(names: Names) -> list[str]:

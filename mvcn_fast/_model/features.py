@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from mvcn_fast._data.images import ahead
 from mvcn_fast._data.listing import Unreadable, sparing
-from mvcn_fast._devices import default_workers
+from mvcn_fast._devices import default_workers, without_tf32
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import opener_for
 from mvcn_fast._model.layers import as_input, evaluating
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Steps, probe_image
 from mvcn_fast._progress import progress
 
@@ -27,6 +27,8 @@ _CPU_VALUES = 6 * 3 * 224 * 224
 
 Batch = Sequence[Tensor]
 """The inputs of some photos: a tensor for each view, the plain one first."""
+FeaturesOf = Callable[[LabelledNetwork, Sequence[Any]], Tensor]
+"""`plain_features`, or a cache in front of it."""
 
 
 class Features(NamedTuple):
@@ -54,7 +56,7 @@ def photo_batches(
     return _stacked(progress(loader, title))
 
 
-def stream_outputs(classifier: Classifier, batches: Iterable[Batch], photos: Sequence[Any]) -> Iterator[Tensor]:
+def stream_outputs(classifier: LabelledNetwork, batches: Iterable[Batch], photos: Sequence[Any]) -> Iterator[Tensor]:
     """(views, images, width) for each batch: the features or, where no head has been found, the network's logits.
 
     `photos` are for naming the one that fails.
@@ -81,7 +83,7 @@ def stream_outputs(classifier: Classifier, batches: Iterable[Batch], photos: Seq
 
 
 def stream_plain(
-    classifier: Classifier, photos: Sequence[Any], title: str, unreadable: Unreadable | None = None
+    classifier: LabelledNetwork, photos: Sequence[Any], title: str, unreadable: Unreadable | None = None
 ) -> Iterator[Tensor]:
     """`stream_outputs` of the photos as they are, (images, width) at a time.
 
@@ -100,7 +102,15 @@ def stream_plain(
     return (outputs[0] for outputs in stream_outputs(classifier, batches, photos))
 
 
-def fingerprint(classifier: Classifier) -> list[float]:
+def plain_features(classifier: LabelledNetwork, photos: Sequence[Any]) -> Tensor:
+    """Return the features of the photos as they are, shape (photos, width), on the CPU."""
+    assert classifier.head is not None
+    with without_tf32():  # the memory knows a photo by its features, on any device
+        parts = [part.cpu() for part in stream_plain(classifier, photos, "Reading photos")] if photos else []
+    return torch.cat([classifier.head.weight[:0], *parts])
+
+
+def fingerprint(classifier: LabelledNetwork) -> list[float]:
     """Changes with the backbone, as when `learn.load` brings another. Stored features are then out of date."""
     trained = set(classifier.layers().parameters())
     tensors = [tensor for tensor in classifier.network.state_dict(keep_vars=True).values() if tensor not in trained]
@@ -117,7 +127,7 @@ def _stacked(groups: Iterable[Sequence[Sequence[Tensor]]]) -> Iterator[Batch]:
 class _Forward:
     """With the channels last in memory, which a CPU convolves about a quarter quicker, unless the network refuses."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: LabelledNetwork) -> None:
         self._classifier, self._channels_last = classifier, classifier.device.type == "cpu"
 
     def __call__(self, batch: Batch) -> Tensor:
@@ -131,7 +141,7 @@ class _Forward:
         return _outputs(self._classifier, batch)
 
 
-def _outputs(classifier: Classifier, batch: Batch) -> Tensor:
+def _outputs(classifier: LabelledNetwork, batch: Batch) -> Tensor:
     network = classifier.network
     if classifier.second_width and len(batch) > 1:
         # Nothing is gained from a second backbone's view of the augmented photos, and it takes most of the time.

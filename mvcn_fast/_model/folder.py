@@ -12,10 +12,10 @@ import torch
 
 from mvcn_fast._data.atomic import check_replaceable, replacing_folder, reserved
 from mvcn_fast._errors import MVCNError, briefly
+from mvcn_fast._head.memory import Memory, Settings
 from mvcn_fast._model.adapters import CannotWrite, Hints, Opened, adapters, with_native_network
 from mvcn_fast._model.card import write_card
 from mvcn_fast._model.classes import Change
-from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import steps_for
 from mvcn_fast._model.files import (
     CONFIG,
@@ -30,10 +30,11 @@ from mvcn_fast._model.files import (
     write_tensors,
 )
 from mvcn_fast._model.halves import FIRST, SECOND, read_halves, write_halves
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Steps
 from mvcn_fast._model.scores import check_scores
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD, PROCESSOR = "mvcn_fast.json", "preprocessor_config.json"
 STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
 _OWNED = (CONFIG, STATISTICS, RECORD, PROCESSOR, FIRST, SECOND, "adapter_config.json")
@@ -52,28 +53,43 @@ def check_output(folder: Path, overwrite: bool) -> None:
         raise MVCNError(f"{folder} already holds a model: replace it with `overwrite=True` or `--overwrite`")
 
 
-def save_folder(classifier: Classifier, folder: Path, overwrite: bool = False, photos: Sequence[Any] = ()) -> None:
+def save_folder(classifier: LabelledNetwork, folder: Path, overwrite: bool = False, photos: Sequence[Any] = ()) -> None:
     """The folder is kept only if it gives the classifier's scores, on a made-up photo and on `photos`."""
     check_output(folder, overwrite)
     with reserved(folder):
         check_output(folder, overwrite)  # another run may have saved since
+        _check_unchanged(classifier, folder)
         stale = [file.name for file in weight_files(folder)] if folder.exists() else []
         with replacing_folder(folder, owned=[*_OWNED, *stale]) as draft:
             write_folder(classifier, draft, photos)
             write_card(classifier, draft, folder)
+        classifier.stamps[folder.resolve()] = _stamp(folder)
 
 
-def write_folder(classifier: Classifier, folder: Path, photos: Sequence[Any] = ()) -> None:
+def _check_unchanged(classifier: LabelledNetwork, folder: Path) -> None:
+    if _is_model(folder) and classifier.stamps.get(folder.resolve()) not in (None, _stamp(folder)):
+        raise MVCNError(
+            f"{folder} has changed since this model was loaded from it, and saving would lose that change: "
+            "load it again and repeat yours, or save to another folder"
+        )
+
+
+def _stamp(folder: Path) -> str:
+    """Return a text that every save changes, since the record holds the checksums of the rest."""
+    return " ".join(_checksum(folder / name) for name in (CONFIG, RECORD) if (folder / name).is_file())
+
+
+def write_folder(classifier: LabelledNetwork, folder: Path, photos: Sequence[Any] = ()) -> None:
     """Into an empty folder, in the first adapter's format that holds the classifier."""
     classifier, reasons = with_native_network(classifier), []
-    writers: list[Callable[[Classifier, Path], dict[str, Any] | None]] = [
+    writers: list[Callable[[LabelledNetwork, Path], bool]] = [
         partial(write_halves, write_folder=write_folder),
         *(adapter.write for adapter in adapters()),
     ]
     for write in writers:
         try:
-            if (record := write(classifier, folder)) is not None:
-                _write_record(classifier, folder, record)
+            if write(classifier, folder):
+                _write_record(classifier, folder)
                 _check(classifier, folder, photos)
                 return
         except CannotWrite as reason:
@@ -103,7 +119,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
     weights = weight_files(folder)
     for file in [*([file for file in weights if file.suffix == ".safetensors"] or weights), *folder.glob(STATISTICS)]:
         check_downloaded(file)
-    config = config_of(folder)
+    config, stamps = config_of(folder), {folder.resolve(): _stamp(folder)}
     record = _record(folder, config)
     opened = read_halves(folder, read_folder) or next(
         filter(None, (each.open(folder, hints) for each in adapters())), None
@@ -111,20 +127,31 @@ def _read(folder: Path, hints: Hints) -> Opened:
     if opened is None:
         raise MVCNError(f"{folder} is not a saved model: {_what_it_lacks(folder)}")
     if not record:
-        return opened
+        return replace(opened, past={"stamps": stamps})
     classes = opened.classes
     if classes is None or list(classes.names) != config.get("label_names", classes.names) or not classes.names:
         raise ValueError("its label names do not fit its classes")
     if not all(0 <= row < len(classes.names) for row in record["added"]):
         raise ValueError("its added rows do not fit its classes")
     has_statistics = STATISTICS in record.get("sha256", {}) and (folder / STATISTICS).exists()
+    tensors, memory = read_tensors(folder / STATISTICS) if has_statistics else {}, None
+    if tensors and record["format_version"] > 2:
+        memory, tensors = Memory.from_tensors(tensors, record["second_width"], Settings(**record["settings"])), {}
+    descriptions = {int(row): text for row, text in record.get("descriptions", {}).items()}
     return Opened(
         opened.network,
-        replace(classes, aliases=record["aliases"], added=record["added"]),
+        replace(classes, aliases=record["aliases"], added=record["added"], descriptions=descriptions),
         Steps(record["preprocessing"]) if "preprocessing" in record else opened.preprocessing,
-        statistics=read_tensors(folder / STATISTICS) if has_statistics else {},
-        history=[Change(**change) for change in record.get("history", ())],
-        photo_size=tuple(record["photo_size"]) if "photo_size" in record else None,
+        tuple(record["photo_size"]) if "photo_size" in record else None,
+        past={
+            "memory": memory,
+            "keeps_memory": record.get(
+                "keep_statistics", not record["added"] or STATISTICS in record.get("sha256", {})
+            ),
+            "history": [Change(**change) for change in record.get("history", ())],
+            "stamps": stamps,
+        },
+        statistics=tensors,
     )
 
 
@@ -135,8 +162,9 @@ def _record(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
         raise MVCNError(
             f"{folder} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade mvcn_fast"
         )
-    if version > 1:  # transformers copies the configuration into whatever it saves next, and leaves the record
-        record = read_json(folder / RECORD) if (folder / RECORD).exists() or "model_type" not in config else {}
+    if version > 1:  # a library copies the configuration into whatever it saves next, and leaves the record
+        is_a_librarys = "model_type" in config or "architecture" in config
+        record = read_json(folder / RECORD) if (folder / RECORD).exists() or not is_a_librarys else {}
     # We write our entry last, and transformers sorts it in before its own.
     is_saved_again = "transformers_version" in config and list(config)[-1] != "mvcn_fast"
     checksums = record.get("sha256", {})
@@ -157,11 +185,14 @@ def _what_it_lacks(folder: Path) -> str:
     return f"it has no {CONFIG}" + (f". Name one of the models in it, such as {max(inside)}" if inside else "")
 
 
-def _write_record(classifier: Classifier, folder: Path, record: dict[str, Any]) -> None:
-    if classifier.statistics:
-        write_tensors(folder / STATISTICS, classifier.statistics)
-    record = {
-        **record,
+def _write_record(classifier: LabelledNetwork, folder: Path) -> None:
+    if memory := classifier.memory:
+        write_tensors(folder / STATISTICS, memory.tensors())
+    record: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "keep_statistics": classifier.keeps_memory,
+        **({"settings": asdict(memory.settings), "second_width": memory.second_width} if memory else {}),
+        "descriptions": dict(classifier.classes.descriptions),
         "added": list(classifier.classes.added),
         "aliases": dict(classifier.classes.aliases),
         "history": [asdict(change) for change in classifier.history],
@@ -176,13 +207,11 @@ def _write_record(classifier: Classifier, folder: Path, record: dict[str, Any]) 
         raise CannotWrite("its transforms are more than a resize, a crop and a normalisation")
     if steps and (steps[-1]["step"] != "timm" or "architecture" not in config):  # or timm's own entries say it all
         record["preprocessing"] = steps
-    if record["format_version"] > 1:
-        write_json(folder / RECORD, record)
-        record = {"format_version": record["format_version"]}
-    write_json(folder / CONFIG, {**config, "mvcn_fast": record})
+    write_json(folder / RECORD, record)
+    write_json(folder / CONFIG, {**config, "mvcn_fast": {"format_version": FORMAT_VERSION}})
 
 
-def _check(classifier: Classifier, folder: Path, photos: Sequence[Any]) -> None:
+def _check(classifier: LabelledNetwork, folder: Path, photos: Sequence[Any]) -> None:
     try:
         with torch.random.fork_rng(devices=[]):
             check_scores(classifier, read_folder(folder, Hints()), photos)

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mvcn_fast._model.adapters import Hints, Opened
 from mvcn_fast._model.classes import numbered_classes
-from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.files import (
     CONFIG,
     WEIGHTS,
@@ -16,6 +14,7 @@ from mvcn_fast._model.files import (
     write_json,
     write_tensors,
 )
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import timm_steps
 from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 
@@ -24,25 +23,25 @@ _PLAIN = {"crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bilinear", "
 
 
 def write_halves(
-    classifier: Classifier, folder: Path, write_folder: Callable[[Classifier, Path], None]
-) -> dict[str, Any] | None:
+    classifier: LabelledNetwork, folder: Path, write_folder: Callable[[LabelledNetwork, Path], None]
+) -> bool:
     """Each backbone is a folder of its own kind. Ours holds the layer that joins them."""
     if not isinstance(network := classifier.network, TwoBackboneNetwork):
-        return None
+        return False
     second = network.second
     any_input = timm_steps(
         {"input_size": (3, *second.size), **_PLAIN}
     )  # the first backbone's input is the one that counts
     halves = {
         FIRST: classifier.first_half(),
-        SECOND: Classifier(second.whole(), any_input, numbered_classes(1)),
+        SECOND: LabelledNetwork(second.whole(), any_input, numbered_classes(1)),
     }
     for name, half in halves.items():
         (folder / name).mkdir()
         write_folder(half, folder / name)
     write_json(folder / CONFIG, {"label_names": list(classifier.classes.names), SECOND: second.settings()})
     write_tensors(folder / WEIGHTS, network.second_head.state_dict())
-    return {"format_version": 2}
+    return True
 
 
 def read_halves(folder: Path, read_folder: Callable[[Path, Hints], Opened]) -> Opened | None:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
-from mvcn_fast._model.adapters import AnyNetwork, with_native_network
+from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.layers import MULTI_LABEL_REASON, find_head, is_linear, output_of, recording
+from mvcn_fast._model.network import AnyNetwork
 
 _ENDINGS = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 

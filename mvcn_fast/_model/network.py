@@ -1,25 +1,30 @@
-"""A network, with the preprocessing of its input and the names of its outputs."""
+"""All that a classifier consists of: a network, its input, its classes, and what it was taught."""
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.task import Head
-from mvcn_fast._model.classes import Classes
+from mvcn_fast._model.classes import Change, Classes
 from mvcn_fast._model.layers import LinearHead, find_head
 from mvcn_fast._model.preprocessing import Preprocessing, probe_image
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 
+AnyNetwork = TypeVar("AnyNetwork", bound="LabelledNetwork")
+
 
 @dataclass(frozen=True, eq=False)
 class LabelledNetwork:
-    """All of a classifier that its own library can hold. The adapters write one, and the extractor runs one."""
+    """The state of a `Classifier`, for the modules that its methods call."""
 
     network: nn.Module
     """From a batch of inputs to logits. Where there is a `head`, it stands for the network's last layers."""
@@ -31,6 +36,16 @@ class LabelledNetwork:
     photo_size: tuple[int, int] | None = None
     """The width and height of the photos that it is made for, where the preprocessing does not resize."""
 
+    memory: Memory | None = None
+    """What `head` was solved from. None where nothing was taught, or nothing was kept."""
+    keeps_memory: bool = True
+    history: Sequence[Change] = ()
+    stamps: dict[Path, str] = field(default_factory=dict)
+    """The folders that it was read from or saved to, as they were then. All the values made from it share this."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "stamps": {}}  # an export holds no path
+
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
@@ -39,6 +54,11 @@ class LabelledNetwork:
     def second_width(self) -> int:
         """How many of the features, the last ones, are a second backbone's."""
         return self.network.second.width if isinstance(self.network, TwoBackboneNetwork) else 0
+
+    def remembered(self) -> Memory:
+        """Return the memory, or else that of a head in which every row is an original one."""
+        assert self.head is not None
+        return self.memory or Memory.of(self.head, self.second_width)
 
     def example(self) -> Tensor:
         """A batch of one input."""

@@ -1,6 +1,7 @@
 """Whatever the user calls a model, as a `Classifier` on a private copy."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from mvcn_fast._data.images import open_image
 from mvcn_fast._data.names import read_names
+from mvcn_fast._data.samples import Sample, abridge
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, state_dicts
 from mvcn_fast._model.adapters.transformers_models import Processed
@@ -20,10 +23,10 @@ from mvcn_fast._model.files import WEIGHT_SUFFIXES, config_of
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.logits import giving_logits
-from mvcn_fast._model.preprocessing import Preprocessing, Transformed
+from mvcn_fast._model.migration import with_statistics
+from mvcn_fast._model.preprocessing import Preprocessing, Transformed, resizes
 from mvcn_fast._model.published import SHORT_NAMES
 from mvcn_fast._model.wrappers import private_copy
-from mvcn_fast._model.wrappers import unwrapped as unwrapped
 
 
 def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = True, **given: Any) -> Classifier:
@@ -49,10 +52,10 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
         network,
         _preprocessing(opened, hints.transform),
         classes or Classes([]),
-        statistics=opened.statistics,
-        history=opened.history,
+        **opened.past,
         photo_size=opened.photo_size if hints.transform is None else None,
     )
+    classifier = with_statistics(classifier, opened.statistics)
     has_placeholder = opened.classes is not None and not opened.classes.names
     if has_placeholder and classifier.classes.names:
         raise MVCNError("this model is a backbone, with no classes to name: leave out `vocab=` (--labels)")
@@ -81,6 +84,25 @@ def require_classes(classifier: Classifier, check: bool = False) -> Classifier:
     if check and (count := output_of(classifier.network, classifier.example())[0].numel()) != len(names):
         raise MVCNError(f"the vocabulary has {len(names)} names, but the model has {count} classes")
     return classifier
+
+
+def for_one_size(classifier: Classifier, samples: Sequence[Sample]) -> Classifier:
+    """A model that does not resize is made for the size of these photos, which must all have it to share a batch."""
+    if not samples or resizes(classifier.preprocessing):
+        return classifier
+    sizes = [open_image(sample.image).size for sample in samples]
+    ((width, height), _), *others = Counter(sizes).most_common()
+    if others:
+        odd = [
+            f"{sample.image if isinstance(sample.image, Path) else sample.label} ({size[0]} x {size[1]})"
+            for sample, size in zip(samples, sizes, strict=True)
+            if size != (width, height)
+        ]
+        raise MVCNError(
+            f"this model does not resize its photos, so all need one size. Most are {width} x {height}, but not "
+            f"{abridge(odd)}: resize them to the size that it was trained on"
+        )
+    return replace(classifier, photo_size=classifier.photo_size or (width, height))
 
 
 def is_export(path: object) -> bool:

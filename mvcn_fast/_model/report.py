@@ -1,38 +1,60 @@
-"""What a fit has probably done, in the user's class names."""
+"""What a round of teaching has done, in the user's class names."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+from mvcn_fast._data.duplicates import Copies
 from mvcn_fast._data.samples import abridge
-from mvcn_fast._head.estimates import Estimates
-from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._head.task import Task
-from mvcn_fast._model.advice import next_step
+from mvcn_fast._head import estimates
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.names import trust_in_names
+from mvcn_fast._head.solve import Solution, solve
+from mvcn_fast._model.network import LabelledNetwork
+
+TRY_SECOND_BACKBONE = (
+    'let a general model look at the photos too: --second-backbone siglip (in Python, second_backbone="siglip")'
+)
+TRY_OLD_PHOTOS = 'show it two photos of each old class: --base-data FOLDER (in Python, base_data="FOLDER")'
+TRY_UNLABELLED = 'give it a few hundred unsorted photos: --unlabelled FOLDER (in Python, unlabelled="FOLDER")'
+TRY_REVISING = "let the old classes learn from those photos too: --revise-old (in Python, revise_old=True)"
+TRY_DEFAULT_RECIPE = 'use the default recipe: --recipe auto (in Python, recipe="auto")'
+
+_GOOD_ACCURACY, _SMALL_LOSS = 80, 3
+_GENERAL_HEAD = 500  # original classes, as in an ImageNet model
+# From the new photos alone, in benchmarks/suite.py and benchmarks/add.py.
+_TYPICAL_LOSSES = {
+    "general": "A model of this many classes typically loses about 1 point, and more on classes like the new ones.",
+    "names": "With useful names, fine-tuned models typically lose next to nothing, and some lose over 10 points.",
+    "fine-tuned": "Fine-tuned models typically lose about 12 points, and some lose over 25.",
+    "recipe": "This recipe can cost the old classes most of their accuracy.",
+}
 
 
 @dataclass(frozen=True)
 class Report:
-    """Accuracies are in percent and losses in points. `learn.report` holds the one of the last fit."""
+    """Accuracies are in percent and losses in points. None stands for what the photos cannot tell."""
 
     images: dict[str, int]
+    """The number of photos of each class that this round added, replaced or extended."""
     estimated_accuracy: dict[str, float | None]
-    """Per new class, among all classes; None where its images do not allow an estimate."""
+    """Of each of those classes, among all classes."""
     estimated_base_loss: float | None
-    """None for a round of corrections alone."""
+    """The likeliest value in `base_loss_range`."""
     measured_base_loss: float | None
-    """On `base_data`, where there is some."""
+    """On the photos of `base_data`, each scored by a head that did not learn from it."""
     at_risk: dict[str, float]
-    """The old classes that may lose most, with the estimated share of their images."""
+    """The original classes that lose most of those photos, with the percentage lost."""
     confusable: list[tuple[str, str]]
-    # The report in an export of format 1 has only the fields above.
     accuracy_range: tuple[float, float] | None = None
-    """Of the mean over the new classes."""
+    """Interval for the mean of `estimated_accuracy` on unseen photos."""
     base_loss_range: tuple[float, float] | None = None
+    """Interval for the original classes' loss of accuracy since before any teaching, if at most 20 points wide."""
     base_photos_needed: int | None = None
     """Where the old photos cannot vouch for `max_forgetting`, how many would."""
     base_photos_flatter: bool = False
-    """Whether the model seems to have been trained on the old photos."""
+    """Whether the old photos look like the model's training data."""
     duplicates: Sequence[Sequence[str]] = ()
     """Groups of copies of one photo, each of which counted once."""
     conflicts: Sequence[Sequence[str]] = ()
@@ -40,64 +62,214 @@ class Report:
     next_step: str | None = None
     changes: Sequence[str] = ()
     """What became of the classes that the model had already."""
+    earlier_accuracy: dict[str, float | None] = field(default_factory=dict)
+    """The estimated accuracy, now, of each class that an earlier round added."""
+    typical_base_loss: str | None = None
+    """Where there are original classes but no `base_loss_range`, what such models lose."""
+    changed_answers: float | None = None
+    """The percentage of the unlabelled photos whose answer differs from the original head's."""
+    untested: Sequence[str] = ()
+    """The added classes that have a name or a description, and no photo."""
+    names_trust: float | None = None
+    """From 0 to 1, how far the class names are used. None without a model of images and text."""
+    names_gain: float | None = None
+    """The points of accuracy that the names add on the labelled photos, each left out in turn."""
+    suspect_labels: Sequence[Mapping[str, Any]] = ()
+    """The likeliest first: `file` (None for an earlier round's), `label`, `looks_like` and its `probability`."""
+    photos_needed_again: dict[str, int] = field(default_factory=dict)
+    """By class, the remembered photos that the second backbone has not seen."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "duplicates": (), "conflicts": ()}  # an exported Learner names none of the user's files
+        return {**vars(self), "duplicates": (), "conflicts": (), "suspect_labels": ()}  # an export names no file
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"earlier_accuracy": {}, "photos_needed_again": {}, **state})  # formats 1 and 2 lack them
 
     def __str__(self) -> str:
-        lines = [*self.changes, *(self._estimates() if self.images else ())]
-        if self.measured_base_loss is not None:
-            lines.append(f"Measured loss on your old photos: {self.measured_base_loss:.1f} points")
-        if self.at_risk:
-            lines.append(f"Old classes most at risk: {', '.join(self.at_risk)}")
+        lines = [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self.name_lines()]
         lines += [f"Warning: {warning}" for warning in self._warnings()]
         return "\n".join([*lines, f"Next step: {self.next_step}"] if self.next_step else lines)
 
-    def _estimates(self) -> Iterator[str]:
-        width = max(len("New class"), *map(len, self.images))
-        yield f"{'New class':{width}}  Photos  Estimated accuracy"
-        for name, accuracy in self.estimated_accuracy.items():
-            shown = "unknown" if accuracy is None else f"{accuracy:.0f}%"
-            yield f"{name:{width}}  {self.images[name]:6}  {shown:>18}"
+    def loss_lines(self) -> Iterator[str]:
+        if self.base_loss_range:
+            low, high = (round(each) for each in self.base_loss_range)
+            if low >= 0:
+                yield f"The old classes probably lose {f'{low} to' if low else 'at most'} {max(high, 1)} points."
+            elif high <= 0:
+                yield f"The old classes probably gain {f'{-high} to' if high else 'up to'} {-low} points of accuracy."
+            else:
+                yield f"The old classes' accuracy may fall by up to {high} points, or rise by up to {-low}."
+        elif self.typical_base_loss:
+            yield (
+                f"These photos cannot tell what the old classes lose. {self.typical_base_loss} "
+                "About 100 photos of old classes that the model was not trained on would tell."
+            )
+        if self.measured_base_loss is not None:
+            change = "fall" if self.measured_base_loss >= 0 else "rise"
+            yield f"On your photos of old classes, accuracy {change}s by {abs(self.measured_base_loss):.0f} points."
+        if self.changed_answers is not None:
+            yield f"{self.changed_answers:.0f}% of the unsorted photos get another answer than before any teaching."
+        if self.at_risk:
+            yield f"The old classes that lose most of their photos: {', '.join(self.at_risk)}."
+
+    def name_lines(self) -> Iterator[str]:
+        if self.names_trust is not None and round(self.names_trust, 1) == 0:
+            yield "The class names say nothing about these photos, so they are not used."
+        elif self.names_trust is not None:
+            gain = (
+                ""
+                if self.names_gain is None
+                else f", and change the accuracy on your photos by {self.names_gain:+.0f} points"
+            )
+            yield f"The class names count at {self.names_trust:.0%} of their full weight{gain}."
+
+    def _accuracy_lines(self) -> Iterator[str]:
+        def shown(name: str, accuracy: float | None) -> str:
+            return (
+                "untested"
+                if name in self.untested
+                else "unknown"
+                if accuracy is None
+                else f"about {5 * round(accuracy / 5)}%"
+            )
+
+        if self.images:
+            width = max(len("New class"), *map(len, self.images))
+            yield f"{'New class':{width}}  Photos  Estimated accuracy"
+            for name, accuracy in self.estimated_accuracy.items():
+                yield f"{name:{width}}  {self.images[name]:6}  {shown(name, accuracy):>18}"
         if self.accuracy_range:
             yield "Estimated accuracy on the new classes together: {:.0f} to {:.0f}%".format(*self.accuracy_range)
-        if self.base_loss_range != (0, 0):  # or there are no old classes
-            span = "{:.1f} to {:.1f} points, most likely ".format(*self.base_loss_range) if self.base_loss_range else ""
-            yield f"Estimated loss on old classes: {span}{self.estimated_base_loss:.1f}"
+        if self.earlier_accuracy:
+            weakest_first = sorted(self.earlier_accuracy.items(), key=lambda each: (each[1] is None, each[1]))
+            yield "Classes added earlier: " + abridge([f"{name} {shown(name, each)}" for name, each in weakest_first])
 
-    def _warnings(self) -> list[str]:
-        warnings = [f"{a} and {b} are hard to tell apart; more photos of both will help" for a, b in self.confusable]
+    def _warnings(self) -> Iterator[str]:
+        for first, second in self.confusable:
+            yield f"{first} and {second} are hard to tell apart; more photos of both will help"
+        if self.suspect_labels:
+            named = [
+                f"{each['file'] or 'an earlier photo'} (under {each['label']}, like {each['looks_like']})"
+                for each in self.suspect_labels
+            ]
+            yield f"these photos may be in the wrong class: {abridge(named, 5)}"
         if self.duplicates:
-            warnings.append(f"these are copies of one photo, and count once: {_listed(self.duplicates)}")
+            yield f"these are copies of one photo, and count once: {_listed(self.duplicates)}"
         if self.conflicts:
-            warnings.append(f"one photo is under two labels: {_listed(self.conflicts)}")
+            yield f"one photo is under two labels: {_listed(self.conflicts)}"
         if self.base_photos_flatter:
-            warnings.append("the model seems to have been trained on your old photos, so it loses more on others")
+            yield "the model seems to have been trained on your old photos, so they say little about other photos"
         if self.base_photos_needed:
-            warnings.append(
+            yield (
                 "your old photos are too few to vouch for max_forgetting: "
                 f"{self.base_photos_needed} that the model was not trained on would do"
             )
-        return warnings
 
 
-def make_report(found: Estimates, task: Task, recipe: Recipe, names: Sequence[str]) -> Report:
-    """`names` are in the order of the head's rows."""
-    novel = names[task.n_base :]
-    accuracies = dict(zip(novel, found.novel_accuracy, strict=True))
-    return Report(
-        images=dict(zip(novel, task.labels.bincount().tolist(), strict=True)),
-        estimated_accuracy=accuracies,
-        estimated_base_loss=found.base_loss,
-        measured_base_loss=found.measured_base_loss,
-        at_risk={names[row]: share for row, share in found.at_risk},
-        confusable=[(novel[first], novel[second]) for first, second in found.confusable],
-        accuracy_range=found.accuracy_range,
-        base_loss_range=found.base_loss_range,
-        base_photos_needed=found.base_photos_needed,
-        base_photos_flatter=found.base_photos_flatter,
-        next_step=next_step(found, task, recipe, min(novel, key=lambda name: accuracies[name] or 0)),
+class Lesson(NamedTuple):
+    """What the report needs to know of the round itself."""
+
+    rows: list[int]
+    changes: list[str]
+    files: Mapping[int, str]
+    copies: Copies
+    is_solved: bool
+    """False where another recipe made the head. No photo was then left out."""
+
+
+def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, lesson: Lesson) -> Report:
+    names, counts, left_out = model.classes.names, memory.counts.tolist(), solution.left_out
+    loss, added = estimates.loss_of(memory, left_out), memory.added.nonzero()[:, 0].tolist()
+    accuracies = estimates.class_accuracies(memory, left_out) if lesson.is_solved else {}
+    trust = None if memory.names is None or not lesson.is_solved else trust_in_names(memory)
+    is_general = len(names) - len(added) >= _GENERAL_HEAD
+    kind = (
+        "recipe"
+        if not lesson.is_solved
+        else "general"
+        if is_general
+        else "names"
+        if (trust or 0) > 0.5 and memory.revises_old
+        else "fine-tuned"
     )
+    report = Report(
+        images={names[row]: counts[row] for row in lesson.rows},
+        estimated_accuracy={names[row]: accuracies.get(row) for row in lesson.rows},
+        earlier_accuracy={names[row]: accuracies.get(row) for row in model.classes.added if row not in lesson.rows},
+        estimated_base_loss=loss.likely,
+        base_loss_range=loss.range,
+        measured_base_loss=loss.measured,
+        typical_base_loss=_TYPICAL_LOSSES[kind] if loss.range is None and 0 < len(added) < len(names) else None,
+        changed_answers=loss.changed,
+        at_risk={names[row]: share for row, share in estimates.at_risk(memory, left_out).items()},
+        confusable=[],
+        base_photos_needed=estimates.photos_needed(memory, loss),
+        base_photos_flatter=loss.looks_trained,
+        untested=[names[row] for row in added if not counts[row]],
+        photos_needed_again=_unseen_by_second(memory, names),
+        changes=lesson.changes,
+        next_step=TRY_DEFAULT_RECIPE,
+        **lesson.copies._asdict(),
+    )
+    if not lesson.is_solved:
+        return report
+    report = replace(
+        report,
+        accuracy_range=estimates.accuracy_range(memory, left_out, lesson.rows),
+        confusable=[(names[first], names[second]) for first, second in estimates.confusable(memory, left_out)],
+        suspect_labels=[
+            {
+                "file": lesson.files.get(at),
+                "label": names[int(memory.labels[at])],
+                "looks_like": names[row],
+                "probability": probability,
+            }
+            for at, row, probability in estimates.suspects(memory, left_out)
+        ],
+        names_trust=trust,
+        names_gain=None
+        if trust is None
+        else estimates.gain(memory, solve(replace(memory, names=None)).left_out, left_out),
+    )
+    return replace(report, next_step=_next_step(report, memory, is_general))
+
+
+def photos_wanted_again(memory: Memory, names: Sequence[str]) -> str | None:
+    """Return a warning where a second backbone came after some of the photos."""
+    wanted = [f"{count} of {name}" for name, count in _unseen_by_second(memory, names).items()]
+    if unlabelled := int((~memory.is_whole & (memory.labels < 0)).sum()):
+        wanted.append(f"{unlabelled} unlabelled")
+    return (
+        f"The second backbone has not seen these earlier photos, "
+        f"and needs them again: {abridge(wanted, 50)}. "
+        "Give them with --extend (extend=True), or as the --base-data or --unlabelled that they were."
+        if wanted
+        else None
+    )
+
+
+def _unseen_by_second(memory: Memory, names: Sequence[str]) -> dict[str, int]:
+    return dict(Counter(names[row] for row in sorted(memory.labels[~memory.is_whole].tolist()) if row >= 0))
+
+
+def _next_step(report: Report, memory: Memory, is_general: bool) -> str | None:
+    """Return None for a good result, and else the first untried step, in the order of their worth."""
+    accuracies = {name: accuracy or 0 for name, accuracy in report.estimated_accuracy.items()}
+    is_headless = bool(memory.added.all())
+    is_safe = (
+        (is_general or is_headless) if report.estimated_base_loss is None else report.estimated_base_loss <= _SMALL_LOSS
+    )
+    if not accuracies or (is_safe and sum(accuracies.values()) / len(accuracies) >= _GOOD_ACCURACY):
+        return None
+    steps = {
+        TRY_SECOND_BACKBONE: not memory.second_width and memory.names is None,
+        TRY_OLD_PHOTOS: not is_general and not memory.counts[~memory.added].any(),
+        TRY_UNLABELLED: not (memory.labels < 0).any(),
+        TRY_REVISING: not is_safe and not memory.revises_old,
+    }
+    weakest = min(accuracies, key=accuracies.__getitem__)
+    more_photos = f"add more photos, above all of {weakest}: --extend (in Python, extend=True)"
+    return next((step for step, is_untried in steps.items() if is_untried and not is_headless), more_photos)
 
 
 def _listed(groups: Sequence[Sequence[str]]) -> str:

@@ -12,19 +12,15 @@ from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.adapters.image_text_models import ImageHalf
 from mvcn_fast._model.classes import numbered_classes
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.network import AnyNetwork, LabelledNetwork
 from mvcn_fast._model.preprocessing import Preprocessing, black_and_white
 from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 
 
-def with_second_backbone(base: Classifier, other: Classifier) -> Classifier:
+def with_second_backbone(base: AnyNetwork, other: LabelledNetwork) -> AnyNetwork:
     """`base`, whose head also sees the features of `other`. No class uses them yet, so no logit changes."""
     if _is_held(other.network, base.network):  # opening it again has told where its text half is
         return base
-    if not base.classes.names:
-        raise MVCNError(
-            "this base has no classes for a second backbone to stand beside: pass the better one as the base"
-        )
     if other.second_width:
         raise MVCNError("the second backbone has two backbones itself: name a plain one, such as siglip or dinov2")
     second = _as_second(other, base.preprocessing)
@@ -38,6 +34,7 @@ def with_second_backbone(base: Classifier, other: Classifier) -> Classifier:
         base,
         network=TwoBackboneNetwork(base.network, second, base.layers().n_classes).to(base.device).eval(),
         head=Head(F.pad(base.head.weight, (0, second.width)), base.head.bias),
+        memory=base.memory and base.memory.with_second_width(second.width),
         head_layers=[f"first.{name}" for name in base.head_layers],
     )
 
@@ -47,7 +44,7 @@ def _is_held(given: nn.Module, network: nn.Module) -> bool:
     return isinstance(given, ImageHalf) and given.digest in digests
 
 
-def _as_second(other: Classifier, first: Preprocessing) -> SecondBackbone:
+def _as_second(other: LabelledNetwork, first: Preprocessing) -> SecondBackbone:
     black, white = _levels(first, "the model's")
     own_black, own_white = _levels(other.preprocessing, "the second backbone's")
     if len(own_black) != 3:
@@ -80,14 +77,9 @@ def _same_weights(known: SecondBackbone, given: SecondBackbone) -> bool:
     return known.width == given.width and all(torch.equal(ours.cpu(), theirs.cpu()) for ours, theirs in pairs)
 
 
-def without_second_backbone(base: Classifier) -> Classifier:
-    """`base` with any revision of its old classes undone, and on its own backbone if no class needs the other."""
+def without_second_backbone(base: AnyNetwork) -> AnyNetwork:
+    """Return `base` on its own backbone. No row of its head may use the other."""
     assert base.head is not None
-    head, width = base.head.clone(), base.head.weight.shape[1] - base.second_width
-    if (rows := base.statistics.get("unrevised/rows")) is not None:
-        head.weight[rows, width:], head.bias[rows] = 0, base.statistics["unrevised/bias"]
-    if head.weight[:, width:].any():
-        statistics = {name: values for name, values in base.statistics.items() if not name.startswith("unrevised/")}
-        return replace(base, head=head, statistics=statistics)
-    own = Head(head.weight[:, :width], head.bias)
-    return replace(base.first_half(), classes=base.classes, head=own, history=base.history)
+    first, head = base.first_half(), Head(base.head.weight[:, : -base.second_width], base.head.bias)
+    memory = base.memory and base.memory.with_second_width(0)
+    return replace(base, network=first.network, head_layers=first.head_layers, head=head, memory=memory)

@@ -10,8 +10,7 @@ from pathlib import Path
 from mvcn_fast._data.answers import csv_rows
 from mvcn_fast._data.atomic import replacing_folder
 from mvcn_fast._model.opening import as_path
-from mvcn_fast._ui.outcome import Outcome
-from mvcn_fast._ui.plan import Labelled, Plan
+from mvcn_fast._ui.outcome import Outcome, Plan
 from mvcn_fast._ui.source import Source
 from mvcn_fast._ui.workspace import Workspace
 
@@ -33,11 +32,8 @@ def commands_for(outcome: Outcome, source: Source, workspace: Workspace, output:
         inputs, second = _inputs(plan, workspace), outcome.lesson.second_backbone
         options: Options = {
             "extend": True,
-            "views": "1",
             "second-backbone": second and str(as_path(second).resolve() if as_path(second).exists() else second),
-            "base-data": bool(plan.old_photos) and str(inputs / "old_photos.csv"),
             "unlabelled": bool(plan.unlabelled) and str(inputs / "unsorted"),
-            "revise-old": plan.revise_old,
             "device": source.device or "",
         }
         steps.append(("add", [str(inputs / "photos.csv")], options))
@@ -70,14 +66,12 @@ def _inputs(plan: Plan, workspace: Workspace) -> Path:
     if not folder.exists():
         with replacing_folder(folder) as draft:
             _write_table(draft / "photos.csv", plan.photos, workspace)
-            if plan.old_photos:
-                _write_table(draft / "old_photos.csv", plan.old_photos, workspace)
             for photo in plan.unlabelled:
                 _link(workspace.photos[photo].path, draft / "unsorted")
     return folder
 
 
-def _write_table(path: Path, labelled: Labelled, workspace: Workspace) -> None:
+def _write_table(path: Path, labelled: Sequence[tuple[str, str]], workspace: Workspace) -> None:
     with csv_rows(path) as write:
         for label, photo in labelled:
             # A zero-width space keeps a spreadsheet from running a name, and unlike an apostrophe is not read back.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model import edits
 from mvcn_fast._model.classes import Classes
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._ui.workspace import EDITS, Entry
@@ -35,6 +34,8 @@ class Lesson:
     """The old ones, and then the new ones, which need not have a photo yet."""
     places: dict[str, Place] = field(default_factory=dict)
     second_backbone: str = ""
+    withheld: frozenset[str] = frozenset()
+    """Photos of removed classes, and unsorted ones that were taken for those. Unsorted, they teach nothing."""
 
     @classmethod
     def on(cls, base: Classifier) -> "Lesson":
@@ -64,8 +65,8 @@ class Lesson:
         if entry.action in EDITS:
             self._edit(entry)
         elif entry.action == "second_backbone":
-            if self.base.second_width or not self.base.classes.names:
-                raise MVCNError("a second backbone needs a model with classes and with one backbone")
+            if self.base.second_width:
+                raise MVCNError("this model has a second backbone already")
             self.second_backbone = entry.name
         elif entry.action == "discard":
             for photo in entry.photos:
@@ -99,6 +100,8 @@ class Lesson:
                 self.base, self.edits = _edited(self.base, edit), (*self.edits, edit)
         successor = "" if old else into
         self._set_new_names(filter(None, (successor if name in names else name for name in new_names)))
+        if not into:
+            self.withheld |= {*entry.photos, *(photo for photo, place in self.places.items() if place.label in names)}
         for photo, place in list(self.places.items()):
             if place.label in names:
                 self.places[photo] = Place(place.role, into) if into else Place("unsorted")
@@ -117,8 +120,8 @@ class Lesson:
 @lru_cache(maxsize=64)  # every undo replays the journal
 def _edited(base: Classifier, edit: Entry) -> Classifier:
     if edit.action == "rename":
-        return edits.rename(base, {edit.classes[0]: edit.name})
-    return edits.merge(base, edit.classes, edit.name) if edit.action == "merge" else edits.remove(base, edit.classes)
+        return base.rename({edit.classes[0]: edit.name})
+    return base.merge(edit.classes, edit.name) if edit.action == "merge" else base.remove(edit.classes)
 
 
 def _checked(name: str) -> str:

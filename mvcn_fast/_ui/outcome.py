@@ -2,19 +2,30 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import Tensor
 
 from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, decide
-from mvcn_fast._data.duplicates import without_duplicates
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._model.classes import later_name
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.evaluation import Accuracy, evaluate
 from mvcn_fast._model.report import Report
+from mvcn_fast._model.teaching import Options
 from mvcn_fast._ui.lesson import Lesson
-from mvcn_fast._ui.plan import Plan, plan_for, taught
 from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.workspace import Photos
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of one `mvcn add --extend`."""
+
+    photos: Sequence[tuple[str, str]] = ()
+    """Labels and photos, in the order in which the command line reads them."""
+    unlabelled: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,30 +57,45 @@ def outcome_of(
         {photo: label for photo, label in lesson.photos(role).items() if photo not in missing}
         for role in ("teach", "test", "unsorted")
     )
-    samples = sorted((label, photo) for photo, label in labels.items())
-    plan, copies = Plan(), {}
+    plan = Plan()
     if labels and (start.classes.names or len({*labels.values()}) > 1):
-        kept, found = without_duplicates([Sample(photos[photo].miniature, label) for label, photo in samples])
-        plan = plan_for(start, {samples[at][1]: samples[at][0] for at in kept}, list(unsorted), features.of)
-        names = {f"{label}/image {at}": f"{label}/{photos[photo].name}" for at, (label, photo) in enumerate(samples, 1)}
-        copies = {kind: [[*map(names.get, each, each)] for each in groups] for kind, groups in found._asdict().items()}
-
+        plan = Plan(
+            sorted((label, photo) for photo, label in labels.items()), sorted(unsorted.keys() - lesson.withheld)
+        )
     if not plan.photos:
         classifier, report = lesson.base, None
     elif earlier and earlier.start is start and earlier.plan == plan:
         classifier, report = earlier.classifier, earlier.report
     else:
-        classifier, report = taught(start, plan, features.of)
+        classifier, report = _taught(start, plan, photos, features)
     waiting = {lesson.places[photo].role for photo in missing - features.failed.keys()}
     return Outcome(
         lesson,
         start,
         plan,
         classifier,
-        report and replace(report, **copies),  # type: ignore[arg-type]
+        report,
         _tested(classifier, original, tests, features),
         Pile.of(classifier, list(unsorted), features.of(classifier, list(unsorted))),
-        is_whole="teach" not in waiting and not ("unsorted" in waiting and plan.revise_old),
+        is_whole="teach" not in waiting and not ("unsorted" in waiting and bool(plan.photos)),
+    )
+
+
+def _taught(start: Classifier, plan: Plan, photos: Photos, features: StoredFeatures) -> tuple[Classifier, Report]:
+    """The report names copies as the user knows them, and a suspect label's `file` is the photo's id."""
+
+    def features_of(_: object, paths: Sequence[Path]) -> Tensor:
+        return features.of(start, [path.stem for path in paths])
+
+    def named(groups: Sequence[Sequence[str]]) -> list[list[str]]:
+        return [[f"{each.rpartition('/')[0]}/{photos[Path(each).stem].name}" for each in group] for group in groups]
+
+    samples = [Sample(photos[photo].path, label) for label, photo in plan.photos]
+    unlabelled = [photos[photo].path for photo in plan.unlabelled]
+    classifier, report = start.teach(samples, Options(extend=True), unlabelled=unlabelled, features_of=features_of)
+    suspects = [{**each, "file": Path(each["file"]).stem} for each in report.suspect_labels if each["file"]]
+    return classifier, replace(
+        report, duplicates=named(report.duplicates), conflicts=named(report.conflicts), suspect_labels=suspects
     )
 
 

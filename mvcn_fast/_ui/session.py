@@ -35,7 +35,7 @@ class Session:
                 raise MVCNError("some of those photos are not in this workspace: reload the page")
             if step in self.workspace.journal.undone:
                 raise MVCNError("this drop has been undone")
-            lesson = self.lesson.after(entries)
+            lesson = self.lesson.after(entries := [self._with_likely_photos(entry) for entry in entries])
             self.workspace.journal.append(step := step or new_step(), entries)
             self._adopt(lesson)
             return step
@@ -67,6 +67,16 @@ class Session:
 
     def close(self) -> None:
         self.worker.close()
+
+    def _with_likely_photos(self, entry: Entry) -> Entry:
+        """A removal notes the unsorted photos that are taken for its classes, so that those are forgotten too."""
+        if entry.action != "remove" or (outcome := self.worker.outcome) is None:
+            return entry
+        answers, names = (
+            zip(outcome.pile.photos, outcome.pile.labels, strict=True),
+            {*map(self.lesson.spelt, entry.classes)},
+        )
+        return entry._replace(photos=tuple(photo for photo, label in answers if label in names))
 
     def _replayed(self, without: Sequence[str]) -> Lesson:
         return Lesson.on(self.original).after(self.workspace.journal.entries(without))

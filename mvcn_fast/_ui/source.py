@@ -7,12 +7,12 @@ import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mvcn_fast._cli.models import open_any
 from mvcn_fast._cli.options import model_hints
 from mvcn_fast._data.atomic import replacing_folder
-from mvcn_fast._devices import best_device, usable_device
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.opening import as_path, is_export, open_classifier
+from mvcn_fast._model.opening import as_path
 from mvcn_fast._ui.workspace import Workspace
 
 
@@ -38,17 +38,8 @@ class Source:
         return self.path.name if self.path else self.model
 
     def open(self, named: bool = True) -> Classifier:
-        """A backbone without classes too. Only a Learner's export needs fastai, which takes seconds to import."""
-        place = best_device() if self.device is None else usable_device(self.device)
         hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle, self.mean, self.std)
-        if is_export(self.model):
-            from mvcn_fast._fastai.learner_adapter import open_model
-
-            classifier = open_model(self.model, named=named, **hints)
-        else:
-            classifier = open_classifier(self.model, named=named, **hints)
-        classifier.network.to(place)
-        return classifier.with_head_found()
+        return open_any(self.model, self.device, named=named, **hints).with_head_found()
 
     def anchored(self) -> "Source":
         """With paths that hold in any working directory."""

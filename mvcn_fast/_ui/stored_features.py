@@ -11,6 +11,7 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classes import Classes
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.features import stream_plain
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 from mvcn_fast._ui.workspace import Workspace
 
@@ -49,7 +50,7 @@ class StoredFeatures:
                 stored = self._workspace.photos[photos[0]]
                 self.failed[photos[0]] = str(error).replace(str(stored.path), stored.name)
 
-    def _compute(self, backbone: Classifier, photos: Sequence[str]) -> None:
+    def _compute(self, backbone: LabelledNetwork, photos: Sequence[str]) -> None:
         if not photos:
             return
         paths, key = [self._workspace.photos[photo].path for photo in photos], self._keys[backbone.network]
@@ -58,7 +59,7 @@ class StoredFeatures:
         self._workspace.database.write("REPLACE INTO features VALUES (?, ?, ?)", rows)
         self._features[key] |= found
 
-    def _known(self, backbone: Classifier) -> dict[str, Tensor]:
+    def _known(self, backbone: LabelledNetwork) -> dict[str, Tensor]:
         if backbone.network not in self._keys:
             self._keys[backbone.network] = _key(backbone)
         if (key := self._keys[backbone.network]) not in self._features:
@@ -67,15 +68,15 @@ class StoredFeatures:
         return self._features[key]
 
 
-def _backbones(classifier: Classifier) -> list[Classifier]:
-    """Apart, so that switching the second one on does not run the first again."""
+def _backbones(classifier: Classifier) -> list[LabelledNetwork]:
+    """Return each backbone separately, so that each has its own cache."""
     if not isinstance(classifier.network, TwoBackboneNetwork):
         return [classifier]
     second = Classifier(classifier.network.second, classifier.preprocessing, Classes([]))
     return [classifier.first_half(), second]
 
 
-def _key(backbone: Classifier) -> str:
+def _key(backbone: LabelledNetwork) -> str:
     """Of the weights below the head, and of what the preprocessing makes of a photo."""
     head, digest = set(backbone.layers().parameters()), hashlib.sha256()
     for tensor in (backbone.example(), *backbone.network.state_dict(keep_vars=True).values()):

@@ -7,13 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast._head.familiarity import Familiarity
-from mvcn_fast._head.grouping import groups_of
 from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.predicting import ready_to_answer
+from mvcn_fast._ui.grouping import groups_of
 
-SUSPECTED = (
-    0.3  # of a pile. The flag alone misses most classes of the model's own kind, as benchmarks/labelling.py shows
-)
+SUSPECTED = 0.3  # of the photos. The flag alone misses most classes of the model's own kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,33 +23,37 @@ class Pile:
     labels: Sequence[str]
     """Empty ones, from a model without classes."""
     probabilities: Sequence[float]
-    familiarities: Tensor
+    familiarities: Tensor | None
+    """None where the model cannot tell."""
     second_width: int = 0
 
     @classmethod
     def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "Pile":
         assert classifier.head is not None
         if not (classifier.classes.names and photos):
-            return cls(photos, features, [""] * len(photos), [0.0] * len(photos), torch.full((len(photos),), -1.0))
+            return cls(photos, features, [""] * len(photos), [0.0] * len(photos), None)
         logits = classifier.head.logits(features)
-        order = labelling_order(logits)
+        order, familiarity = labelling_order(logits), ready_to_answer(classifier)[2]
         probabilities, rows = logits.softmax(1)[order].max(1)
         return cls(
             [photos[at] for at in order.tolist()],
             features[order],
             [classifier.classes.names[row] for row in rows.tolist()],
             probabilities.tolist(),
-            _familiarity(classifier)(features)[order],
+            None if familiarity is None else familiarity(features)[order],
             classifier.second_width,
         )
 
     def unknown(self, rate: float) -> list[str]:
+        if self.familiarities is None:
+            return []
         return [self.photos[at] for at in (self.familiarities < rate).nonzero().flatten().tolist()]
 
     def alike(self, rate: float) -> list[list[str]]:
         """Groups among the unknown and the least familiar photos, the likeliest to be a missing class first."""
-        ranks = torch.searchsorted(self.familiarities.sort().values, self.familiarities) / len(self.photos)
-        is_suspect = (self.familiarities < rate) | (ranks < SUSPECTED)
+        scores = torch.tensor(self.probabilities) if self.familiarities is None else self.familiarities
+        ranks = torch.searchsorted(scores.sort().values, scores) / len(self.photos)
+        is_suspect = (ranks < SUSPECTED) | (scores < (0 if self.familiarities is None else rate))
         suspects = is_suspect.nonzero().flatten()
         found = groups_of(self.features[is_suspect], self.features[~is_suspect], self.second_width)
         # By how many standard errors a group is less familiar than one drawn at random.
@@ -62,15 +64,6 @@ class Pile:
 
 
 def labelling_order(logits: Tensor) -> Tensor:
-    """The narrowest lead over the second class first. `benchmarks/labelling.py` compares other orders."""
+    """The narrowest lead over the second class first."""
     first, second = F.pad(logits.softmax(1), (0, 1)).topk(2).values.T
     return (first - second).argsort(stable=True)
-
-
-def _familiarity(classifier: Classifier) -> Familiarity:
-    """By labelled photos alone. The model remembers this very pile, so a missing class would vouch for itself."""
-    assert classifier.head is not None
-    memory = dict(classifier.statistics)
-    if (rows := memory.get("photos/rows")) is not None:
-        memory |= {name: values[rows >= 0] for name, values in memory.items() if name.startswith("photos/")}
-    return Familiarity(classifier.head, memory, classifier.second_width)

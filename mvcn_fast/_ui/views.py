@@ -72,7 +72,7 @@ def see(session: Session) -> Json:
             "loss": report.base_loss_range,
             "likelyLoss": report.estimated_base_loss,
             "atRisk": list(report.at_risk.items()),
-            "corrections": [change for change in report.changes if change.startswith("Corrected")],
+            "corrections": list(report.changes),
             "cautions": wording.cautions(report),
             "next": wording.next_step(report, is_tested=accuracy is not None),
         }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mvcn_fast._data.samples import abridge
-from mvcn_fast._model import advice
+from mvcn_fast._model import report as advice
 from mvcn_fast._model.report import Report
 from mvcn_fast._ui.workspace import Entry
 

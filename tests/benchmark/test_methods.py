@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from mvcn_fast import MVCNError, fit_head
 from mvcn_fast._benchmark.registry import choose_methods, with_preset
-from mvcn_fast._head.solver import solve, train
+from mvcn_fast._head.batched import fit_episodes, train
 from mvcn_fast._presets import get_preset
 from mvcn_fast.benchmark import METHODS
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
@@ -26,7 +26,7 @@ def task():
 
 
 def fit(name, task, **options):
-    return solve(replace(METHODS[name], **{"steps": 60, "lr": 0.02} | options), [task])[0]
+    return fit_episodes(replace(METHODS[name], **{"steps": 60, "lr": 0.02} | options), [task])[0]
 
 
 def test_imprinting_is_the_unit_mean_of_unit_features(task):
@@ -81,7 +81,7 @@ def test_ranpac_is_ridge_regression_that_its_projection_makes_non_linear(task):
     features, labels, _ = all_images(task)
     features, weight = features.double(), fit("ranpac", task, steps=0).weight.double()
     gram, sums = features.T @ features, features.T @ F.one_hot(labels).double()
-    ridges = [torch.linalg.solve(gram + 10.0**power * torch.eye(40), sums).T for power in range(-8, 9)]
+    ridges = [torch.linalg.fit_episodes(gram + 10.0**power * torch.eye(40), sums).T for power in range(-8, 9)]
     assert any(torch.allclose(weight, rows, atol=1e-4) for rows in ridges)
 
     # Each class is a pair of opposite points, which no linear head without a bias can tell apart.

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from synthetic import N_BASE, WIDTH, make_world
 
+from mvcn_fast._head.batched import fit_episodes as solve
 from mvcn_fast._head.familiarity import Familiarity, _Likeness
 from mvcn_fast._head.memory import remember
-from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head
 
 KNOWN, UNKNOWN, SECOND = range(N_BASE + 5), range(100, 120), 48

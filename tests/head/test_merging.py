@@ -5,9 +5,9 @@ import torch
 from synthetic import N_BASE, make_world
 
 from mvcn_fast import MVCNError
+from mvcn_fast._head.batched import fit_episodes as solve
 from mvcn_fast._head.memory import remember
 from mvcn_fast._head.merging import merged
-from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head
 
 WORLD = make_world()

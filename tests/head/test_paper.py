@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from mvcn_fast import fit_head
-from mvcn_fast._head.solver import solve, train
+from mvcn_fast._head.batched import fit_episodes, train
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 
 N_BASE, WIDTH = 10, 48
@@ -33,13 +33,13 @@ def raw(task):
 
 
 def test_plain_fine_tuning_shifts_the_novel_mean_up_and_centering_removes_that(task, raw):
-    assert (solve(Recipe(), [task])[0].weight[N_BASE:].mean(1) > 0.005).all()
+    assert (fit_episodes(Recipe(), [task])[0].weight[N_BASE:].mean(1) > 0.005).all()
     assert raw.weight[N_BASE:].mean(1).abs().max() < 1e-6
     assert raw.weight[:N_BASE].mean(1).abs().max() > 1e-3
 
 
 def test_centering_both_sides_covers_the_base_rows(task):
-    assert solve(Paper(center_base=True), [task])[0].weight.mean(1).abs().max() < 1e-6
+    assert fit_episodes(Paper(center_base=True), [task])[0].weight.mean(1).abs().max() < 1e-6
 
 
 def test_balancing_gives_each_base_row_the_novel_spread_and_scales_its_bias(task, raw):
@@ -67,8 +67,8 @@ def test_finishing_is_pure(task, raw):
 def test_defaults_are_the_papers_for_the_nearest_number_of_shots(shots, lr, linear_steps):
     tasks = [make_task(shots)]
     (default,), (explicit,) = (
-        solve(Paper(steps=5), tasks),
-        solve(Paper(steps=5, lr=lr, linear_steps=linear_steps), tasks),
+        fit_episodes(Paper(steps=5), tasks),
+        fit_episodes(Paper(steps=5, lr=lr, linear_steps=linear_steps), tasks),
     )
     assert all(map(torch.equal, default, explicit))
 
@@ -81,7 +81,9 @@ def test_a_subclass_finishes_in_its_own_way_in_a_batch_too():
             return Head(weight, bias + task.seed)
 
     tasks = [make_task(seed=0), make_task(seed=3)]
-    torch.testing.assert_close(solve(Shifted(steps=5), tasks)[1].bias, solve(Paper(steps=5), tasks)[1].bias + 3)
+    torch.testing.assert_close(
+        fit_episodes(Shifted(steps=5), tasks)[1].bias, fit_episodes(Paper(steps=5), tasks)[1].bias + 3
+    )
 
 
 def test_centering_wins_back_base_accuracy_on_a_head_trained_as_in_the_paper(shared_data):

@@ -6,16 +6,14 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from mvcn_fast._model.classes import Change, Classes
-from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.classes import Classes
+from mvcn_fast._model.network import AnyNetwork, LabelledNetwork
 from mvcn_fast._model.preprocessing import Preprocessing
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
-
-AnyNetwork = TypeVar("AnyNetwork", bound=LabelledNetwork)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +38,11 @@ class Opened:
     """From a batch of inputs to a tensor of logits. A backbone gets a placeholder for a head, and no classes."""
     classes: Classes | None
     preprocessing: Preprocessing | None
-    statistics: Mapping[str, Tensor] = field(default_factory=dict)
-    history: Sequence[Change] = ()
     photo_size: tuple[int, int] | None = None
+    past: Mapping[str, Any] = field(default_factory=dict)
+    """Of a model that we taught, the fields from `memory` on of its `LabelledNetwork`."""
+    statistics: Mapping[str, Tensor] = field(default_factory=dict)
+    """What formats 1 and 2 stored in place of a memory."""
 
 
 class CannotWrite(Exception):
@@ -62,12 +62,12 @@ class Adapter(Protocol):
         """If the network is of this kind, tell it the classes that its head now has."""
         return None
 
-    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any] | None:
+    def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         """If the network is of this kind, write the files from which its own library loads it.
 
-        Returns what the folder's record is to say of them, `format_version` at least.
+        Return whether it is.
         """
-        return None
+        return False
 
 
 @cache

@@ -65,15 +65,15 @@ class ImageTextAdapter(Adapter):
             return None
         return _of_published(place, hints)
 
-    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any] | None:
+    def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         if not isinstance(network := classifier.network, ImageHalf):
-            return None
+            return False
         if steps_for(classifier.preprocessing) is None:
             raise CannotWrite("its transforms are more than a resize, a crop and a normalisation")
         half = {"config": network.model.config.to_dict(), "hub_name": network.hub_name}
         write_json(folder / CONFIG, {"label_names": list(classifier.classes.names), "image_half": half})
         write_tensors(folder / WEIGHTS, network.state_dict())
-        return {"format_version": 2}
+        return True
 
 
 ADAPTER = ImageTextAdapter()

@@ -26,11 +26,11 @@ class ModuleAdapter(Adapter):
         network.load_state_dict(state)
         return Opened(network, named_classes(config["label_names"]), None)
 
-    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any]:
+    def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         config = {"label_names": list(classifier.classes.names), "network": blueprint_of(classifier.network)}
         write_json(folder / CONFIG, config)
         write_tensors(folder / WEIGHTS, classifier.network.state_dict())
-        return {"format_version": 2}
+        return True
 
 
 ADAPTER = ModuleAdapter()

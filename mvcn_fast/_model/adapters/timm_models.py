@@ -69,9 +69,9 @@ class TimmAdapter(Adapter):
                     module.num_classes = len(names)
             network.pretrained_cfg = {**network.pretrained_cfg, "label_names": list(names)}
 
-    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any] | None:
+    def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         if not is_timm_model(classifier.network):
-            return None
+            return False
         if (inputs := timm_config(classifier.preprocessing, classifier.photo_size)) is None:
             raise CannotWrite("timm's format cannot describe its transforms")
         names = list(classifier.classes.names)
@@ -89,7 +89,7 @@ class TimmAdapter(Adapter):
         config.get("model_args", {}).pop("num_classes", None)
         write_json(folder / CONFIG, config)
         write_tensors(folder / WEIGHTS, classifier.network.state_dict())
-        return {"format_version": 1}
+        return True
 
 
 ADAPTER = TimmAdapter()

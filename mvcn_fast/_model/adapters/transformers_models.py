@@ -106,10 +106,10 @@ class TransformersAdapter(Adapter):
             model.config.label2id = {name: row for row, name in enumerate(names)}
             model.num_labels = len(names)
 
-    def write(self, classifier: LabelledNetwork, folder: Path) -> dict[str, Any] | None:
+    def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         network: Any = classifier.network
         if not isinstance(network, TransformersNetwork):
-            return None
+            return False
         with quiet_library() as library:
             _processor_for(classifier, network, library).save_pretrained(folder)
             try:
@@ -119,7 +119,7 @@ class TransformersAdapter(Adapter):
         names = classifier.classes.names
         labels = {"id2label": dict(enumerate(names)), "label2id": {name: row for row, name in enumerate(names)}}
         write_json(folder / CONFIG, {**read_json(folder / CONFIG), **labels})
-        return {"format_version": 2}
+        return True
 
 
 ADAPTER = TransformersAdapter()

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-from mvcn_fast._head.second.parts import class_means, evenly
+from mvcn_fast._head.task import class_means
 
-# The mean cosine at which two groups still join, by own and by second features. `benchmarks/labelling.py` tries others.
+# The mean cosine at which two groups still join, by own and by second features.
 LIKENESS = (0.4, 0.6)
 _SMALLEST = 3  # two photos that look alike are no sign of a class
 _MOST_LINKED = 600  # linking takes quadratic time, so further photos join the nearest group
@@ -22,7 +22,7 @@ def groups_of(features: Tensor, others: Tensor, second_width: int) -> list[list[
         return []
     likeness = LIKENESS[second_width > 0]
     points = _directions(torch.cat([features, others]), second_width)[: len(features)]
-    linked = evenly(points, _MOST_LINKED)
+    linked = points[:: 1 + (len(points) - 1) // _MOST_LINKED]
     pairs = torch.triu_indices(len(linked), len(linked), 1)
     distances = (1 - linked @ linked.T)[pairs[0], pairs[1]].clamp_min(0)
     labels = torch.from_numpy(fcluster(linkage(distances.numpy(), "average"), 1 - likeness, "distance")).long() - 1

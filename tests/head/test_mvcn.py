@@ -8,21 +8,21 @@ from unittest import mock
 
 import pytest
 import torch
+from mvcn_fast._head.discriminant import _damped
 from safetensors.torch import load_file
 from synthetic import N_BASE, WIDTH, make_world
 
 from mvcn_fast import MVCNError, fit_head, ops
 from mvcn_fast._head import temper
-from mvcn_fast._head.discriminant import _damped
+from mvcn_fast._head.batched import fit_episodes
 from mvcn_fast._head.memory import remember
-from mvcn_fast._head.solver import solve
 from mvcn_fast.recipes import Auto, Head, Task
 
 OLD, NEW = range(N_BASE), range(N_BASE, N_BASE + 5)
 
 
 def fit(task, **options):
-    return solve(Auto(**options), [task])[0]
+    return fit_episodes(Auto(**options), [task])[0]
 
 
 @pytest.fixture(scope="module")

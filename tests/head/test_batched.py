@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from mvcn_fast import MVCNError
 from mvcn_fast._head import solver
-from mvcn_fast._head.solver import is_fast, solve, train, training_key
+from mvcn_fast._head.batched import fit_episodes, is_fast, train, training_key
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 
 WIDE, NARROW = 160, 8  # wider and narrower than the number of support features, which the solver treats differently
@@ -101,14 +101,14 @@ VARIANTS = [
 @pytest.mark.parametrize("options", SWITCHES + VARIANTS, ids=str)
 def test_matches_the_plain_loop(width, views, options):
     recipe, tasks = replace(SHORT, **options), make_tasks(width, views)
-    assert_same_logits(solve(recipe, tasks)[-1], plain_loop(recipe, tasks[-1]))
+    assert_same_logits(fit_episodes(recipe, tasks)[-1], plain_loop(recipe, tasks[-1]))
 
 
 @pytest.mark.parametrize(("n_base", "width", "shots"), [(64, 640, (5,) * 5), (300, 40, (5,) * 5), (1, 33, (1, 7))])
 def test_matches_the_plain_loop_over_the_papers_500_steps(n_base, width, shots):
     recipe = Paper(lr=0.003, linear_steps=50, linear_lr=0.003)
     (task,) = make_tasks(width, 4, n_base, 1, shots)
-    assert_same_logits(solve(recipe, [task])[0], plain_loop(recipe, task))
+    assert_same_logits(fit_episodes(recipe, [task])[0], plain_loop(recipe, task))
 
 
 @pytest.mark.parametrize(("width", "unused"), [(WIDE, "_train_rows_"), (NARROW, "_train_logits_")])
@@ -128,7 +128,7 @@ class WithPenalty(Paper):
 def test_a_loss_of_ones_own_trains_through_autograd(options):
     recipe, tasks = WithPenalty(**vars(SHORT) | options), make_tasks(WIDE, 2)
     assert is_fast(SHORT) and not is_fast(recipe)
-    for head, task in zip(solve(recipe, tasks), tasks, strict=True):
+    for head, task in zip(fit_episodes(recipe, tasks), tasks, strict=True):
         assert_same_logits(head, plain_loop(recipe, task, penalty=0.1))
 
 
@@ -141,7 +141,7 @@ class RateByEpisode(Paper):
 @pytest.mark.parametrize("width", [WIDE, NARROW])
 def test_each_episode_has_its_own_rate(width):
     tasks = make_tasks(width, 2, count=3)
-    for head, task in zip(solve(RateByEpisode(**vars(SHORT)), tasks), tasks, strict=True):
+    for head, task in zip(fit_episodes(RateByEpisode(**vars(SHORT)), tasks), tasks, strict=True):
         assert_same_logits(head, plain_loop(replace(SHORT, lr=SHORT.lr * (1 + task.seed)), task))
 
 
@@ -151,14 +151,14 @@ def test_steps_that_differ_between_episodes_are_refused():
             return super().schedule(task)._replace(steps=1 + task.seed)
 
     with pytest.raises(MVCNError, match="in their rate alone"):
-        solve(StepsByEpisode(), make_tasks(WIDE))
+        fit_episodes(StepsByEpisode(), make_tasks(WIDE))
 
 
 @pytest.mark.parametrize("width", [WIDE, NARROW])
 def test_the_task_and_a_frozen_base_stay_bit_identical(width):
     tasks, untouched = make_tasks(width), make_tasks(width)
     raw = train(replace(SHORT, train_base=False), tasks)
-    solve(SHORT, tasks)
+    fit_episodes(SHORT, tasks)
     assert torch.equal(raw.weight[1, :12], untouched[0].base.weight)
     assert torch.equal(raw.bias[1, :12], untouched[0].base.bias)
     assert torch.equal(tasks[0].base.weight, untouched[0].base.weight)
@@ -177,6 +177,6 @@ def test_only_recipes_that_train_alike_share_a_key():
 @pytest.mark.parametrize("options", [{}, {"train_base": False}], ids=str)
 def test_a_gpu_matches_the_plain_loop(width, options):
     recipe = replace(SHORT, **options)
-    heads = solve(recipe, make_tasks(width, 3, device="cuda"))
+    heads = fit_episodes(recipe, make_tasks(width, 3, device="cuda"))
     assert heads[-1].weight.is_cuda
     assert_same_logits(heads[-1], plain_loop(recipe, make_tasks(width, 3)[-1]))

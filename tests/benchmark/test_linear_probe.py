@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from mvcn_fast import MVCNError
-from mvcn_fast._head.linear_probe import train_linear_head
+from mvcn_fast._benchmark.linear_probe import train_linear_head
 from mvcn_fast._presets import get_preset
 
 SETTINGS = get_preset("awa1").pretraining.changed(epochs=10, batch_size=16)

@@ -16,7 +16,7 @@ Errors = Callable[[Tensor, int], Tensor]
 
 
 @torch.no_grad()
-def solve(recipe: Recipe, tasks: Sequence[Task]) -> list[Head]:
+def fit_episodes(recipe: Recipe, tasks: Sequence[Task]) -> list[Head]:
     """The finished head of each task. The tasks share their base head and the shapes of their features."""
     return recipe.finish_episodes(train(recipe, tasks), tasks)
 

@@ -1,0 +1,81 @@
+"""Open what `learn.export` wrote in formats 1 and 2. Those pickles name classes that have since moved or gone."""
+
+import sys
+from functools import partial
+from pkgutil import resolve_name
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+# By today's module, the modules that pickles name in its place.
+_EARLIER_MODULES = {
+    "_data.samples": "_files.samples",
+    "_head.mvcn": "_tensors.auto",
+    "_head.paper": "_tensors.paper",
+    "_head.recipe": "_tensors.recipe",
+    "_head.task": "_tensors.task",
+    "_model.adapters.transformers_models": "_models.adapters.transformers_models",
+    "_model.blueprint": "_models.saving.blueprint",
+    "_model.classes": "_models.classes _models.history",
+    "_model.preprocessing": "_models.preprocessing _models.inputs.augmentation "
+    "_models.inputs.preprocessing _models.inputs.steps",
+    "_model.two_backbones": "_models.two_backbones",
+    "_fastai.callback": "_training.callback _training.adding.callback",
+    "_fastai.columns": "_training.data.columns",
+    "_fastai.feature_cache": "_training.cache _training.adding.feature_cache",
+    "_fastai.frozen": "_training.adding.frozen",
+    "_fastai.learner_transforms": "_training.data.learner_transforms",
+    "_fastai.metrics": "_training.adding.metrics",
+    "_fastai.pretrain_learner": "_training.augmentation _training.pretrain "
+    "_training.pretraining.pretrain_learner _training.pretraining.transforms",
+    "_fastai.pretrain_loop": "_training.pretrain_fit _training.pretraining.loop",
+    "_fastai.transforms": "_training.transforms _training.data.transforms",
+    "_fastai.view": "_training.view",
+}
+_GONE = "mvcn_fast._old_exports:Attributes"
+_EARLIER_NAMES = {
+    "_models.addition:Addition": _GONE,
+    "_models.classifier:Classifier": _GONE,
+    "_models.fit:Unchanged": _GONE,
+    "_models.report:Report": "mvcn_fast._model.report:Report",
+    "_tensors.first_head:FirstHead": _GONE,
+    "_tensors.second.recipe:TwoBackbones": _GONE,
+    "_training.adding.further_photos:FurtherPhotos": "fastai.callback.core:Callback",
+    "_training.addition:Addition": _GONE,
+    "_training.learner:FrozenBackbone": "mvcn_fast._fastai.frozen:FrozenBackbone",
+    "_training.learner:NovelLearner": "mvcn_fast._fastai.view:ClassifierLearner",
+    "_training.learner:RowAccuracy": "mvcn_fast._fastai.metrics:RowAccuracy",
+    "_training.report:Report": "mvcn_fast._model.report:Report",
+}
+
+
+class Attributes(SimpleNamespace):
+    """What an object of a class that is gone held."""
+
+
+def register_old_modules() -> None:
+    """Each imports its names' new homes only when a pickle asks for one."""
+    homes = {old: new for new, olds in _EARLIER_MODULES.items() for old in olds.split()}
+    for old in {*homes, *(name.partition(":")[0] for name in _EARLIER_NAMES)}:
+        module = sys.modules[f"mvcn_fast.{old}"] = ModuleType(f"mvcn_fast.{old}")
+        vars(module)["__getattr__"] = partial(_moved, old, homes.get(old))
+
+
+def earlier_state(learner: dict[str, Any]) -> tuple[dict[str, Any], Any] | None:
+    """Take an earlier format's state out of a Learner's attributes: fields of a `Classifier`, and its statistics."""
+    from mvcn_fast._model.classes import Classes
+
+    if (classes := learner.pop("_mvcn_classes", None)) is not None:
+        learner.pop("_mvcn_addition", None)
+        fields, statistics = {}, classes.memory
+    elif isinstance(old := learner.get("_mvcn_classifier"), Attributes):
+        fields = {name: getattr(old, name) for name in ("history", "photo_size") if hasattr(old, name)}
+        classes, statistics = old.classes, old.statistics
+    else:
+        return None
+    return {**fields, "classes": Classes(classes.names, classes.aliases, classes.added)}, statistics
+
+
+def _moved(old: str, home: str | None, name: str) -> Any:
+    if name.startswith("__") or not (new := _EARLIER_NAMES.get(f"{old}:{name}", home and f"mvcn_fast.{home}:{name}")):
+        raise AttributeError(name)
+    return resolve_name(new)
