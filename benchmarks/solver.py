@@ -78,7 +78,7 @@ def compare(n_base, width, shots, views, device):
     for _ in range(ROUNDS):
         seconds, expected = timed(device, plain_loop, recipe, tasks[0])
         plain.append(seconds)
-        seconds, heads = timed(device, solve, recipe, tasks)
+        seconds, heads = timed(device, fit_episodes, recipe, tasks)
         ours.append(seconds / count)
     unseen = torch.cat([tasks[0].features[0], tasks[-1].features[0].flip(1)])
     difference = float((heads[0].logits(unseen) - expected.logits(unseen)).abs().max())
