@@ -98,7 +98,8 @@ def readable_photos(photos: Any, skip_unreadable: bool) -> dict[int, Any]:
     found = [each for item in given for each in (find_images([item]) if isinstance(item, str | Path) else [item])]
     names = [str(each) if _is_path(each) else f"photo {at + 1}" for at, each in enumerate(found)]
     reasons: Any = {name: why for name, why in zip(names, ahead(check_readable, found), strict=True) if why}
-    report_unreadable(reasons, names, skip_unreadable)  # type: ignore[arg-type]
+    # One batch of a stream may hold nothing readable, which is no reason to end the stream.
+    report_unreadable(reasons, [*names, "the next batch"], skip_unreadable)  # type: ignore[list-item]
     return {at: each for at, each in enumerate(found) if names[at] not in reasons}
 
 

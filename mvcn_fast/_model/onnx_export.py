@@ -139,18 +139,18 @@ def _traced(module: _Exported, example: Tensor, opset: int | None) -> Any:
         raise MVCNError(f"PyTorch cannot export this model to ONNX: {str(error.__cause__ or error)[:200]}") from error
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with paths on this machine
-    if opset is None or opset == program.model.opset_imports[""]:
-        return program.model_proto
-    return _converted(program.model_proto, opset)
+    model = program.model_proto
+    del model.graph.value_info[:]  # onnxruntime's quantiser transposes weights, and then trips over their noted shapes
+    return model if opset is None or opset == program.model.opset_imports[""] else _converted(model, opset)
 
 
 def _converted(model: Any, opset: int) -> Any:
     from onnx import helper, version_converter
 
     for node in model.graph.node:
-        for attribute in node.attribute:
-            if attribute.name == "allowzero":  # it is for empty tensors, and opsets before 14 lack it
-                attribute.i = 0
+        for attribute in list(node.attribute):
+            if attribute.name in ("allowzero", "noop_with_empty_axes"):  # for empty tensors. Earlier opsets lack them
+                node.attribute.remove(attribute)
     try:
         model = version_converter.convert_version(model, opset)
         model.ir_version = helper.find_min_ir_version_for(model.opset_import)  # an older runtime checks this too

@@ -108,6 +108,8 @@ def _application(watched: Watched, batcher: Batcher, decoders: Executor, count: 
                 photos = await asyncio.wait_for(_photos(request), _UPLOAD_SECONDS)
             except asyncio.TimeoutError:
                 raise HTTPException(408, f"the upload took over {_UPLOAD_SECONDS} seconds") from None
+            except ValueError as error:
+                raise HTTPException(400, f"the form is malformed ({error})") from error
             with places.taking(len(photos) - 1):
                 model, run = watched.model, asyncio.get_running_loop().run_in_executor
                 inputs = await asyncio.gather(*(run(decoders, _prepared, model, *each) for each in photos))

@@ -199,6 +199,8 @@ def test_one_bad_photo_in_memory_costs_only_its_row(model, held_out):
     with pytest.warns(UserWarning, match="Skipped.*photo 2.*photo 4"):
         frame = classify(model, photos, skip_unreadable=True)
     assert list(frame.index) == [0, 2] and frame.probability[0] == pytest.approx(frame.probability[2])
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert classify(model, [b"not a photo"], skip_unreadable=True, probabilities=True).empty
 
 
 def test_a_comparison_says_which_classes_lost_and_to_which(model, digit_model, held_out, tmp_path, mvcn):

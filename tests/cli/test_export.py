@@ -99,10 +99,10 @@ def test_a_standalone_file_needs_onnxruntime_alone(mvcn, folder, held_out, tmp_p
 
 
 def test_int8_says_how_often_it_agrees(mvcn, folder, plain, held_out, digit_folders, tmp_path):
-    command = ["export", folder, "-o", file := tmp_path / "model.onnx", "--opset", 13, "--int8"]
+    command = ["export", folder, "-o", file := tmp_path / "model.onnx", "--opset", 17, "--int8"]
     written = mvcn(*command, photos := digit_folders / "base/train", "--json")
     assert written["int8_photos"] == (len(list(photos.glob("*/*"))) + 1) // 2 and written["int8_agreement"] > 90
-    assert file.stat().st_size < 0.5 * plain.stat().st_size and onnx.load(file).opset_import[0].version == 13
+    assert file.stat().st_size < 0.5 * plain.stat().st_size and onnx.load(file).opset_import[0].version == 17
     assert evaluate(file, held_out) == pytest.approx(evaluate(plain, held_out), abs=6)
     assert "at least 10 photos" in mvcn(*command, digit_folders / "novel/train/7", fails=True)
 
