@@ -61,7 +61,7 @@ def compare(name, ours, theirs, recorded, target):
     """Check the ratio of two commands' times."""
     print(f"{name}: {ours[0]:.2f} s and {ours[1]:.0f} MB, against {theirs[0]:.2f} s and {theirs[1]:.0f} MB")
     print(f"  ratio of CPU times: {ours[2] / theirs[2]:.2f}")
-    check("  ratio of times", ours[0] / theirs[0], recorded, target, 0.25 * recorded, higher_is_better=False)
+    check(f"  {name}, ratio of times", ours[0] / theirs[0], recorded, target, 0.25 * recorded, higher_is_better=False)
 
 
 def same_memory(name, ours, theirs):
