@@ -1,48 +1,134 @@
-"""A flower model on real photos: how many pieces of waste it flags as unknown, and how many flowers.
+"""How often photos are flagged as none of the classes, on the suite. The other data sets are the unrelated photos.
 
-    MVCN_DATA=... python benchmarks/unknown.py
-
-Prints a Markdown table, and exits non-zero if a target is missed. Takes ten minutes on two cores.
+python benchmarks/unknown.py [constants]    with `constants`, also chooses them without the data set that it scores
 """
 
-import os
-import random
+import itertools
 import sys
-from pathlib import Path
+from dataclasses import replace
+from unittest.mock import patch
 
-from month import table
+import pandas as pd
+import torch
+from recorded import check, finish
+from suite import dealt_out, features, memory_of, protocol
 
-from mvcn_fast import add_classes, classify, pretrain_learner
+from mvcn_fast._data.answers import UNKNOWN_RATE
+from mvcn_fast._head import familiarity
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.solve import solve
+from mvcn_fast.recipes import Head
 
-IMAGES = Path(os.environ["MVCN_DATA"], "images")
-OLD, NEW, LEAST_WASTE, MOST_FLOWERS = 10, 5, 90, 10
-# Of a class's 35 photos: those that the base is trained on, of which a new class gets five; unlabelled; unseen.
-TRAINED, UNLABELLED, UNSEEN = slice(15), slice(15, 25), slice(25, None)
+MODELS = list(protocol.models())
+PROBES = [model for model in MODELS if model.name == "convnext"]  # one backbone, so they can see each other's photos
+COLUMNS = {"DINOv2": ("dinov2", False), "SigLIP": ("siglip", False), "SigLIP and names": ("siglip", True)}
+SITUATIONS = ["new photos", "one photo", "one class", "+ old photos", "half of old"]
+GRID = {"_WIDTH": [0.4, 0.45, 0.5], "_MEASURED": [0.0, 0.25, 0.5], "_NAMES": [1.0, 2.0, 4.0]}
+# Recorded: the unrelated and the known photos flagged, and the AUROC on unknown classes, beside its target.
+FLAGGED = {"DINOv2": (90.4, 7.7), "SigLIP and names": (91.3, 6.2)}
+AUROC = {"flowers": (96.6, 95), "grocery": (76.7, 70), "signs": (77.1, 75)}
+
+
+def others(model, own):
+    """Return photos of the other data sets. Only a probe has their own features, so `own` lends some to the rest."""
+    parts = [[each[probe.valid][:: int(probe.valid.sum()) // 100][:100] for each in probe.photos] for probe in PROBES]
+    parts = [part for part, probe in zip(parts, PROBES, strict=True) if probe.data_set != model.data_set]
+    photos = protocol.Photos(*map(torch.cat, zip(*parts, strict=True)))
+    return photos if model.name == "convnext" else photos._replace(own=own[torch.arange(len(photos.own)) % len(own)])
+
+
+def trial(model, seed, second, use_names, rename=lambda names: names, **situation):
+    """Return a head, its memory, and the features of unseen photos: old, new, unrelated, and of unknown classes."""
+    episode, test, truth = protocol.trial(model, seed, None, **situation)
+    memory = memory_of(episode._replace(names=rename(episode.names)), second, use_names)
+    is_unknown = model.valid & ~torch.isin(model.labels, torch.cdist(episode.names, model.names).argmin(1))
+    known, is_old = features(test, second), truth < len(model.weight)
+    unrelated, unknown = features(others(model, test.own), second), features(model.photos, second)[is_unknown]
+    return solve(memory).head, memory, known[is_old], known[~is_old], unrelated, unknown
+
+
+def of_another_kind(model, source, second, use_names):
+    """Return a trial in which a probe gains the new classes of another data set."""
+    episode, test, truth = protocol.trial(source, 0, None)
+    old, replaced = len(model.weight), len(source.weight)
+    names, labels = torch.cat([model.names[:old], episode.names[replaced:]]), episode.labels - replaced + old
+    episode = episode._replace(weight=model.weight, bias=model.bias, labels=labels, names=names)
+    memory, known = memory_of(episode, second, use_names), features(model.photos, second)
+    known = known[model.valid & (model.labels < old)]
+    return solve(memory).head, memory, known, features(test, second)[truth >= replaced], known[:0], known[:0]
+
+
+def without_a_head(model, seed, second, use_names):
+    """Return a trial in which the general backbone is the base, and the new classes are all that it knows."""
+    episode, test, truth = protocol.trial(model, seed, None)
+    old, photos, unseen = len(model.weight), getattr(episode.labelled, second), getattr(test, second)
+    count = len(episode.names) - old
+    memory = Memory.of(Head(photos[:0], photos[:0, 0])).with_classes(count, range(count))
+    memory = replace(memory.with_photos(photos, episode.labels - old), names=episode.names[old:] if use_names else None)
+    unrelated = getattr(others(model, test.own), second)
+    return solve(memory).head, memory, unseen[:0], unseen[truth >= old], unrelated, unseen[truth < old]
+
+
+def auroc(known, unknown):
+    return float(((known[:, None] - unknown).sign().mean() + 1) / 2)
+
+
+def figures(head, memory, old, new, unrelated, unknown):
+    """Return shares in percent: whether the model tells, the photos that it flags, and AUROCs on unknown classes."""
+    if (score := familiarity.familiarity_of(head, memory)) is None:
+        return {"tells": 0.0}
+    groups, known = {"unrelated": unrelated, "old": old, "new": new, "unknown": unknown}, torch.cat([old, new])
+    found = {name: float((score(each) < UNKNOWN_RATE).float().mean()) for name, each in groups.items()}
+    found["AUROC"] = auroc(score(known), score(unknown))
+    found["top probability"] = auroc(*(head.logits(each).log_softmax(1).amax(1) for each in (known, unknown)))
+    return {name: 100 * value for name, value in {"tells": 1, **found}.items()}
+
+
+def trials(situations=SITUATIONS):
+    """Yield the situation, the column, the data set and the trial."""
+    for (column, options), model, seed in itertools.product(COLUMNS.items(), MODELS, range(protocol.EPISODES)):
+        key, seed = (column, model.data_set), seed + protocol.EPISODES * MODELS.index(model)
+        for name in situations:
+            yield name, *key, trial(model, seed, *options, **protocol.SITUATIONS[name])
+        yield "no head", *key, without_a_head(model, seed, *options)
+        if options[1]:
+            yield "names dealt out", *key, trial(model, seed, *options, rename=dealt_out)
+    for (column, options), (model, source) in itertools.product(COLUMNS.items(), itertools.permutations(PROBES, 2)):
+        yield "another kind", column, model.data_set, of_another_kind(model, source, *options)
+
+
+def frame(trials):
+    keys = ["situation", "column", "data set"]
+    return pd.DataFrame({**dict(zip(keys, key, strict=True)), **figures(*trial)} for *key, trial in trials)
+
+
+def choose_constants():
+    """Print for each data set the constants that flag most unrelated photos of the others, with 8% of the known."""
+    chosen = [each for each in trials(SITUATIONS[:1]) if each[0] == SITUATIONS[0] and each[1] in FLAGGED]
+    results, held_out = {}, []
+    for values in itertools.product(*GRID.values()):
+        with patch.multiple(familiarity, **dict(zip(GRID, values, strict=True))):
+            results[values] = frame(chosen).set_index(["data set", "column"])[["unrelated", "old", "new"]]
+    for probe in PROBES:
+        rest = {values: each.drop(probe.data_set).mean() for values, each in results.items()}
+        best = max(rest, key=lambda values: rest[values].unrelated - 100 * max(rest[values].old - 8, 0))
+        print(f"without {probe.data_set}: {dict(zip(GRID, best, strict=True))}")
+        held_out.append(results[best].loc[[probe.data_set]])
+    print(pd.concat(held_out).groupby("column").mean().round(1), end="\n\n")
+
 
 if __name__ == "__main__":
-    rng = random.Random(0)
-    classes = [sorted(folder.iterdir()) for folder in rng.sample(sorted((IMAGES / "flowers").iterdir()), OLD + NEW)]
-    classes = [rng.sample(files, len(files)) for files in classes]
-
-    def photos(groups, part):
-        return [file for files in groups for file in files[part]]
-
-    base = pretrain_learner(
-        table(photos(classes[:OLD], TRAINED)), "resnet18", pretrained=True, size=128, bs=16, min_scale=0.5
-    )
-    with base.no_bar(), base.no_logging():
-        base.fit_sgd(10, 0.03)
-    second = {"second_backbone": "facebook/dinov2-small"}
-    choices = {
-        "the new photos alone": {},
-        "a second backbone": second,
-        "and unlabelled photos": {**second, "unlabelled": photos(classes, UNLABELLED)},
-    }
-    print("| given | waste flagged, % | unseen flowers flagged, % |\n|---|--:|--:|")
-    for name, options in choices.items():
-        learn = add_classes(base, table(photos(classes[OLD:], slice(5))), **options)
-        waste, flowers = (
-            100 * classify(learn, each).unknown.mean() for each in (IMAGES / "waste", photos(classes, UNSEEN))
-        )
-        print(f"| {name} | {waste:.1f} | {flowers:.1f} |", flush=True)
-    sys.exit(0 if waste >= LEAST_WASTE and flowers <= MOST_FLOWERS else "Missed a target")
+    if "constants" in sys.argv:
+        choose_constants()
+    results = frame(trials())
+    print(results.groupby(["situation", "column"], sort=False).mean(numeric_only=True).round(1).to_string(), end="\n\n")
+    results = results[results.situation == "new photos"].drop(columns="situation")
+    print((by_set := results.groupby(["column", "data set"]).mean()).round(1).to_string(), end="\n\n")
+    for column, (unrelated, old) in FLAGGED.items():
+        means = results[results.column == column].mean(numeric_only=True)
+        check(f"{column}: models that tell", means.tells, 100, None, slack=4)
+        check(f"{column}: unrelated photos flagged", means.unrelated, unrelated, 90, slack=1)
+        check(f"{column}: known photos flagged", max(means.old, means.new), old, 10, slack=1, higher_is_better=False)
+    for name, (recorded, target) in AUROC.items():
+        check(f"{name}: AUROC on unknown classes", by_set.AUROC["SigLIP and names", name], recorded, target, slack=1)
+    finish()

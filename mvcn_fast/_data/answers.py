@@ -19,8 +19,9 @@ from mvcn_fast._errors import MVCNError
 
 UNKNOWN_RATE = 0.05
 NO_FAMILIARITY = (
-    "This model cannot tell whether a photo is of none of its classes. That needs a second backbone "
-    "(`--second-backbone`), and in an ONNX file `mvcn export --familiarity` too."
+    "This model cannot tell whether a photo is of none of its classes: that takes a second backbone "
+    "(`--second-backbone`), three photos each of two or more classes, also of the old classes where those are "
+    "many or unlike the new ones, and for an ONNX file `mvcn export --familiarity`."
 )
 
 

@@ -1,113 +1,145 @@
 """The score that says "none of these"."""
 
-import numpy as np
+from dataclasses import replace
+
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
-from synthetic import N_BASE, WIDTH, make_world
 
-from mvcn_fast._head.batched import fit_episodes as solve
-from mvcn_fast._head.familiarity import Familiarity, _Likeness
-from mvcn_fast._head.memory import remember
-from mvcn_fast.recipes import Auto, Head
+from mvcn_fast._head.familiarity import familiarity_of
+from mvcn_fast._head.memory import UNLABELLED, Memory, Settings
+from mvcn_fast._head.solve import solve
+from mvcn_fast.recipes import Head
 
-KNOWN, UNKNOWN, SECOND = range(N_BASE + 5), range(100, 120), 48
-SETTINGS = ["nothing", "statistics", "added photos", "all photos", "second", "unlabelled"]
-
-
-def draw(classes, count, seed, second_width):
-    own, labels = make_world().draw(classes, count, seed)
-    if not second_width:
-        return own, labels
-    centers = torch.randn(300, SECOND, generator=torch.Generator().manual_seed(5))
-    centers[:200, :12] += 2  # the classes from 200 on are unrelated
-    noise = torch.randn(len(labels), SECOND, generator=torch.Generator().manual_seed(seed + 50))
-    return torch.cat([own, F.normalize(centers[labels] + 0.5 * noise)], 1), labels
+OWN, SECOND = 128, 256
+OLD, NEW, UNKNOWN, UNRELATED = range(8), range(8, 13), range(13, 40), range(200, 230)
 
 
-def model(setting, pool=KNOWN):
-    world, width = make_world(), SECOND * (setting in ("second", "unlabelled"))
-    if setting == "nothing":
-        return world.head, {}, 0
-    task = world.task([5] * 5)
-    (head,), memory = solve(Auto(), [task]), remember(task)
-    if setting != "statistics":
-        photos, rows = draw(KNOWN if setting == "all photos" else KNOWN[N_BASE:], 5, 0, width)
-        if setting == "unlabelled":
-            more = draw(pool, 10, 7, width)[0]
-            photos, rows = torch.cat([photos, more]), F.pad(rows, (0, len(more)), value=-1)
-        memory |= {"photos/features": photos.half(), "photos/rows": rows}
-    return Head(F.pad(head.weight, (0, width)), head.bias), memory, width
+def noise(seed, *shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def scores(given, classes):
-    return Familiarity(*given)(draw(classes, 30, 99, given[2])[0])
+# Classes below 200 are of one kind: they share a few own directions, and a part of the second backbone's features.
+KIND = (torch.arange(230) >= 200).long()
+OWN_CENTRES = noise(0, 230, OWN) * torch.where((torch.arange(OWN) < 12) == (KIND[:, None] == 0), 3, 0.3)
+SECOND_CENTRES = noise(1, 2, SECOND)[KIND] + noise(2, 230, SECOND)
 
 
-def flagged(given, classes, rate=0.05):
-    return float((scores(given, classes) < rate).float().mean())
+def photos(classes, count, seed=10):
+    labels = torch.tensor(classes).repeat_interleave(count)
+    second = F.normalize(SECOND_CENTRES[labels] + noise(seed, len(labels), SECOND))
+    return torch.cat([OWN_CENTRES[labels] + 0.5 * noise(seed + 1, len(labels), OWN), second], 1)
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_unknown_photos_score_lower_and_few_known_ones_are_flagged(setting):
-    given = model(setting)
-    known, unknown = scores(given, range(len(given[0].bias))), scores(given, UNKNOWN)
-    assert (known[:, None] > unknown).float().mean() > 0.9
-    assert (known < 0.05).float().mean() < 0.08
-    both = torch.cat([known, unknown])
-    assert both.min() > 0 and both.max() < 1 and len(both.unique()) > 0.98 * len(both)
+def taught(new=NEW, count=5, old=OLD, named=False):
+    rows = OWN_CENTRES[list(old)] / 10
+    memory = Memory.of(Head(rows, -5 * rows.square().sum(1))).with_second_width(SECOND)
+    added = range(len(old), len(old) + len(new))
+    memory = memory.with_classes(added.stop, added)
+    memory = memory.with_photos(photos(new, count, seed=20), torch.tensor(added).repeat_interleave(count))
+    names = F.normalize(SECOND_CENTRES[[*old, *new]] + 8 * noise(3, added.stop, SECOND))
+    return replace(memory, names=names if named else None)
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.2, 0.5])
-def test_unlabelled_photos_calibrate_it(rate):
-    assert flagged(model("unlabelled"), KNOWN, rate) == pytest.approx(rate, rel=0.5)
+def with_old_photos(memory, count):
+    return memory.with_photos(photos(OLD, count, seed=30), torch.tensor(OLD).repeat_interleave(count))
 
 
-def test_unrelated_photos_in_the_folder_do_not_become_familiar():
-    assert flagged(model("unlabelled", [*KNOWN, *range(200, 210)]), range(200, 210)) > 0.9
+def familiarity(memory):
+    return familiarity_of(solve(memory).head, memory)
 
 
-def test_a_folder_without_the_old_classes_does_not_flag_them():
-    assert flagged(model("unlabelled", KNOWN[N_BASE:]), range(N_BASE)) < 0.08
+def flagged(score, features, rate=0.05):
+    return (score(features) < rate).float().mean()
 
 
-@pytest.mark.parametrize("setting", ["nothing", "added photos", "unlabelled"])
-def test_a_row_common_to_all_classes_changes_nothing(setting):
-    head, *rest = model(setting)
-    shifted = Head(head.weight + 0.3 * head.weight[0], head.bias - 4)
-    torch.testing.assert_close(scores((shifted, *rest), UNKNOWN), scores((head, *rest), UNKNOWN), atol=1e-3, rtol=0)
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("old_photos", [0, 2, 4])
+@pytest.mark.parametrize("named", [False, True])
+def test_unrelated_photos_are_flagged_and_known_ones_are_not(count, old_photos, named):
+    memory = taught(count=count, named=named)
+    score = familiarity(with_old_photos(memory, old_photos) if old_photos else memory)
+    assert flagged(score, photos(UNRELATED, 5)) > 0.9
+    for rate in (0.05, 0.2, 0.5):
+        assert flagged(score, photos(OLD, 30), rate) <= rate + 0.05
+        assert flagged(score, photos(NEW, 30), rate) <= rate
 
 
-def test_held_out_cosines_are_those_of_a_refit(monkeypatch):
-    points = F.normalize(torch.randn(12, 20, generator=torch.Generator().manual_seed(0)) + 1)
-    rows = torch.arange(12) % 3
-    monkeypatch.setattr("mvcn_fast._head.familiarity._WHITENING", 24.0)
-    held_out = _Likeness(points, rows, with_photos=True).held_out[0]
-    monkeypatch.setattr("mvcn_fast._head.familiarity._WHITENING", 22.0)
-    refit = _Likeness(points[1:], rows[1:], with_photos=True)(points[:1])[0]
-    torch.testing.assert_close(torch.cat([held_out[:3], held_out[4:]]), refit, atol=1e-4, rtol=0)
+def test_the_original_rows_cannot_vouch_for_an_unrelated_photo():
+    features = photos(UNRELATED, 4)
+    features[:, :OWN] = 3 * photos(OLD, 15)[:, :OWN]
+    assert flagged(familiarity(taught()), features) > 0.9
 
 
-@pytest.mark.parametrize("value", [0.0, 1.0])
-@pytest.mark.parametrize("second_width", [0, 3])
-@pytest.mark.parametrize("classes, rows", [(1, []), (1, [0]), (2, []), (2, [1]), (2, [0, 1]), (3, [2, -1]), (2, [-1])])
-def test_degenerate_input_gives_finite_scores(classes, rows, second_width, value):
-    photos = torch.full((len(rows), 8), value).half()
-    memory = {"photos/features": photos, "photos/rows": torch.tensor(rows, dtype=torch.long)}
-    for weight in (torch.zeros(classes, 8), torch.eye(classes, 8)):
-        found = Familiarity(Head(weight, torch.zeros(classes)), memory, second_width)(torch.eye(9, 8))
-        assert found.shape == (9,) and ((found >= 0) & (found <= 1)).all()
+def test_unknown_classes_of_the_same_kind_rank_lower():
+    score = familiarity(taught())
+    assert (score(photos([*OLD, *NEW], 20))[:, None] > score(photos(UNKNOWN, 10))).float().mean() > 0.75
 
 
-@pytest.mark.parametrize("setting", ["nothing", "added photos", "unlabelled"])
-def test_it_exports_with_a_free_batch_size(setting):
-    runtime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
-    given = model(setting)
-    module, photos = Familiarity(*given).eval(), draw([0, N_BASE, 100], 3, 4, given[2])[0]
-    assert photos.shape[1] == WIDTH + given[2]
-    shapes = ({0: torch.export.Dim("photos")},)
-    program = torch.onnx.export(module, (photos[:2],), input_names=["x"], dynamic_shapes=shapes, dynamo=True)
-    session = runtime.InferenceSession(program.model_proto.SerializeToString())
-    for batch in (photos, photos[:1]):
-        np.testing.assert_allclose(session.run(None, {"x": batch.numpy()})[0], module(batch).numpy(), atol=1e-3)
+def test_a_general_backbone_tells_without_a_second_one():
+    empty = Memory.of(Head(torch.zeros(0, SECOND), torch.zeros(0))).with_classes(5, range(5))
+    memory = empty.with_photos(7 * photos(NEW, 5, seed=20)[:, OWN:], torch.arange(5).repeat_interleave(5))
+    score = familiarity(memory)
+    assert flagged(score, 7 * photos(UNRELATED, 5)[:, OWN:]) > 0.9
+    assert flagged(score, 7 * photos(NEW, 30)[:, OWN:]) <= 0.05
+
+
+CANNOT_TELL = {
+    "no second backbone": lambda: with_old_photos(taught(), 5).with_second_width(0),
+    "photos from before the second backbone": lambda: taught().with_second_width(0).with_second_width(SECOND),
+    "no photos": lambda: taught().only_classes(OLD),
+    "one class": lambda: taught(NEW[:1]),
+    "two photos": lambda: taught(NEW[:2], count=1),
+    "a class from its name alone": lambda: taught(named=True).with_classes(14, [13]),
+    "new classes of another kind": lambda: taught(UNRELATED[:5]),
+    "very many old classes": lambda: taught(old=range(40, 200)),
+}
+
+
+@pytest.mark.parametrize("case", CANNOT_TELL)
+def test_a_model_that_cannot_tell_has_none(case):
+    assert familiarity(CANNOT_TELL[case]()) is None
+
+
+def test_names_show_another_kind_where_the_original_rows_do_not():
+    memory = taught(UNRELATED[:5])
+    memory.features[:, :OWN] = taught().features[:, :OWN]
+    memory = replace(memory, names=F.normalize(SECOND_CENTRES[[*OLD, *UNRELATED[:5]]]))
+    assert familiarity(memory) is None
+    assert familiarity(replace(memory, settings=Settings(use_names=False))) is not None
+
+
+def test_photos_of_the_old_classes_let_a_model_of_two_kinds_tell():
+    score = familiarity(with_old_photos(taught(UNRELATED[:5]), 3))
+    assert flagged(score, photos([*OLD, *UNRELATED[:5]], 20)) <= 0.05
+
+
+def test_neither_the_order_nor_unlabelled_photos_matter():
+    memory, features = with_old_photos(taught(named=True), 2), photos(range(20), 3)
+    head, expected = solve(memory).head, familiarity(memory)(features)
+    other = memory.with_photos(photos(UNRELATED, 2), torch.full((60,), UNLABELLED))
+    other = other.only_photos(noise(4, len(other.labels)).argsort())
+    assert torch.equal(familiarity_of(head, other)(features), expected)
+
+
+@pytest.mark.parametrize("counts", [(5, 5, 5, 5, 5), (5, 3, 3, 3, 1), (5, 5, 5, 1, 1), (4, 2, 2, 1, 1), (1,) * 5])
+def test_no_single_photo_can_be_read_from_the_module(counts):
+    memory = taught()
+    memory = memory.only_photos(torch.tensor([5 * row + at for row, count in enumerate(counts) for at in range(count)]))
+    module = familiarity_of(Head(noise(5, 13, OWN + SECOND), torch.zeros(13)), memory)  # a head that knows no photo
+    held = [*module.state_dict().values(), *filter(torch.is_tensor, vars(module).values())]
+    vectors = torch.cat([each[:, -SECOND:] for each in held if each.shape[-1] >= SECOND])
+    assert sum(each.numel() for each in held if each.shape[-1] < SECOND) < OWN
+
+    # Not even the best mixture of all that it holds comes near what sets a photo apart from its class.
+    points, basis = memory.features[:, OWN:].float(), torch.linalg.qr(vectors.T).Q
+    assert (points - points @ basis @ basis.T).norm(dim=1).min() > 0.35
+
+
+def test_onnx_gives_the_same():
+    score, features = familiarity(with_old_photos(taught(named=True), 1)).eval(), photos([*range(20), 200], 2)
+    program = torch.onnx.export(score, (features[:2],), dynamic_shapes=({0: "batch"},), dynamo=True, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    (found,) = session.run(None, {"features": features.numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), score(features), atol=1e-4, rtol=0)
