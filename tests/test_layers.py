@@ -11,7 +11,7 @@ ROOT = Path(mvcn_fast.__file__).parent
 LAYERS = [
     {"_data", "_errors", "_presets", "_progress"},
     {"_ops", "_head", "_devices", "ops", "recipes", "torch"},
-    {"_model", "resnet12", "_old_exports", "timm", "torchvision", "transformers"},
+    {"_model", "resnet12", "_old_exports", "exports", "timm", "torchvision", "transformers"},
     {"_fastai", "fastai", "fasttransform"},
     {"_benchmark", "_cli", "_serve", "_ui", "benchmark", "plots", "__main__", "fastapi", "starlette", "uvicorn"},
 ]

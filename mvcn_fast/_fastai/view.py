@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
-from fastai.learner import Learner
+from fastai.learner import Learner, cloudpickle
 from fastai.losses import CrossEntropyLossFlat
 from fastai.torch_core import rank_distrib
 from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
@@ -27,6 +28,7 @@ from mvcn_fast._model.features import fingerprint
 from mvcn_fast._model.logits import giving_logits
 from mvcn_fast._model.migration import with_statistics
 from mvcn_fast._model.wrappers import unwrapped
+from mvcn_fast.exports import writing_kinds
 
 
 class Interruptible(Callback):
@@ -43,6 +45,8 @@ class Interruptible(Callback):
     def learn(self, learn: Learner | None) -> None:
         if learn is None:  # however a fit ends, any Learner then removes that fit's callbacks
             self.after_interrupt()
+        else:
+            _lend_export(learn)
         self.__dict__["learn"] = learn
 
 
@@ -53,22 +57,37 @@ class _InMemory(BytesIO):
         return self
 
 
+def export(
+    learn: Learner, fname: str | Path = "export.pkl", pickle_module: Any = cloudpickle, pickle_protocol: int = 2
+) -> None:
+    """Export the Learner as fastai does, but atomically, and with our objects as plain state that names no photo."""
+    if rank_distrib():  # of several processes, the first writes
+        return
+    if carried(learn) is None and not find_callback(learn, Interruptible):  # its file need not depend on us
+        vars(learn).pop("export", None)
+    usual, content = (learn.dls, learn.opt), _InMemory()
+    try:
+        learn.opt = None  # fastai would rebuild it, which fails for one of torch's
+        Learner.export(learn, content, writing_kinds(pickle_module), pickle_protocol)
+    finally:
+        learn.dls, learn.opt = usual
+    with replacing_file(learn.path / fname) as draft:
+        draft.write_bytes(content.getbuffer())  # a full disk is an OSError here, and "unexpected pos" in torch
+
+
+def _lend_export(learn: Learner) -> None:
+    """The user's own Learner is about to hold objects of ours, which fastai's `export` would pickle whole."""
+    if type(learn).export is Learner.export:
+        vars(learn).setdefault("export", partial(export, learn))
+
+
 class ClassifierLearner(Learner):
     """An ordinary Learner, except that an interrupted fit or export loses nothing."""
 
     dls: DataLoaders
     opt: Any
 
-    def export(self, fname: str | Path = "export.pkl", **options: Any) -> None:
-        if rank_distrib():  # of several processes, the first writes
-            return
-        usual, content = (self.dls, self.opt), _InMemory()
-        try:
-            super().export(content, **options)
-        finally:
-            self.dls, self.opt = usual
-        with replacing_file(self.path / fname) as draft:
-            draft.write_bytes(content.getbuffer())  # a full disk is an OSError here, and "unexpected pos" in torch
+    export = export
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
         try:
@@ -92,6 +111,7 @@ def learner_for(classifier: Classifier, dls: DataLoaders, **options: Any) -> Cla
 
 def carry(learn: Learner, classifier: Classifier) -> None:
     """`learn.model` holds the classifier's weights already."""
+    _lend_export(learn)
     learn._mvcn_classifier = replace(classifier, network=unwrapped(learn.model))
     learn._mvcn_backbone = fingerprint(learn._mvcn_classifier) if classifier.memory and classifier.head_layers else []
 

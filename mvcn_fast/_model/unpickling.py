@@ -41,6 +41,8 @@ def unpickled(path: Path, load: Callable[..., Any]) -> Any:
                 f"{path} was exported by a fastai before 2.8, whose transforms later ones cannot read: where it still "
                 'opens, run `torch.save(learn.model, "model.pt")`, and pass that file with --labels and --size'
             ) from error
+        if isinstance(error, MVCNError) and not missing:  # such as a newer format
+            raise
         if missing:
             _refuse(", ".join(dict.fromkeys(missing)))
         raise MVCNError(f"{path} is damaged, or of another library's version ({briefly(error)})") from error
