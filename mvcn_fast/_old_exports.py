@@ -1,6 +1,7 @@
 """Open what `learn.export` wrote in formats 1 and 2. Those pickles name classes that have since moved or gone."""
 
 import sys
+from copy import deepcopy
 from functools import partial
 from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
@@ -47,6 +48,13 @@ _EARLIER_NAMES = {
     "_training.report:Report": "mvcn_fast._model.report:Report",
 }
 
+# By class, the attributes that its objects have gained since.
+_LATER_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "Classes": {"descriptions": {}},
+    "MVCNCallback": {"_encoding": None, "_class_depth": None},
+    "Report": {"earlier_accuracy": {}, "photos_needed_again": {}},
+}
+
 
 class Attributes(SimpleNamespace):
     """What an object of a class that is gone held."""
@@ -72,10 +80,24 @@ def earlier_state(learner: dict[str, Any]) -> tuple[dict[str, Any], Any] | None:
         classes, statistics = old.classes, old.statistics
     else:
         return None
+    fields["keeps_memory"] = bool(statistics) or not classes.added
     return {**fields, "classes": Classes(classes.names, classes.aliases, classes.added)}, statistics
 
 
 def _moved(old: str, home: str | None, name: str) -> Any:
     if name.startswith("__") or not (new := _EARLIER_NAMES.get(f"{old}:{name}", home and f"mvcn_fast.{home}:{name}")):
         raise AttributeError(name)
-    return resolve_name(new)
+    found = resolve_name(new)
+    return _with_later_attributes(found) if name in _LATER_ATTRIBUTES else found
+
+
+def _with_later_attributes(kind: Any) -> type:
+    """Return a class from which pickle gets an object of `kind`, with defaults for its stored state to update."""
+
+    class Earlier(kind):
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            blank: Any = object.__new__(kind if cls is Earlier else cls)  # or the user's subclass
+            blank.__dict__.update(deepcopy(_LATER_ATTRIBUTES[kind.__name__]))
+            return blank
+
+    return Earlier

@@ -4,37 +4,36 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast._head.memory import Memory, Settings
-from mvcn_fast._model.classes import photo_counts
+from mvcn_fast._head.memory import Memory
+from mvcn_fast._model.classes import Change, photo_counts
 from mvcn_fast._model.network import AnyNetwork
+
+_UNKNOWN = 10**9  # photos, of a class that is older than the history
 
 
 def with_statistics(model: AnyNetwork, statistics: Mapping[str, Tensor]) -> AnyNetwork:
     """The head stays as it was stored. Only a class whose photos were all kept is solved again by a later change."""
     if "photos/features" not in statistics:
         return model
-    model = model.with_head_found()
+    model, statistics = model.with_head_found(), {name: values.cpu() for name, values in statistics.items()}
     assert model.head is not None
-    features, labels = statistics["photos/features"], statistics["photos/rows"]
+    features, labels, names = statistics["photos/features"], statistics["photos/rows"], model.classes.names
+    if features.shape[1] != model.head.weight.shape[1]:  # they are from before a second backbone came
+        features = torch.nn.functional.pad(features, (0, model.second_width))
     memory = replace(
         Memory.of(model.head.clone(), model.second_width),
-        features=F.pad(features, (0, model.head.weight.shape[1] - features.shape[1])),
+        features=features,
         labels=labels,
         corrects=torch.zeros_like(labels, dtype=torch.bool),
     )
-    taught, kept = photo_counts(model.history), memory.counts.tolist()
-    added = [
-        row
-        for row in statistics.get("classes", labels[:0]).tolist()
-        if kept[row] >= taught.get(model.classes.names[row], 1) > 0
-    ]
-    if added and (revised := statistics.get("unrevised/rows")) is not None:
-        memory.original.weight[revised, memory.own_width :], memory.original.bias[revised] = (
-            0,
-            statistics["unrevised/bias"],
-        )
-        memory = replace(memory, settings=Settings(revise_old=True))
-    return replace(model, memory=memory.with_classes(len(kept), added))
+    before = Change("add", {name: _UNKNOWN for change in model.history for name in change.photos})
+    taught, kept = photo_counts([before, *model.history]), memory.counts.tolist()
+    described = statistics.get("classes", labels[:0]).tolist()
+    added = [row for row in described if kept[row] >= taught.get(names[row], _UNKNOWN) > 0]
+    # A row that stays was balanced against the revised ones, which must then stay too.
+    if added and added == described and (revised := statistics.get("unrevised/rows")) is not None:
+        memory.original.weight[revised, memory.own_width :] = 0
+        memory.original.bias[revised] = statistics["unrevised/bias"]
+    return replace(model, memory=memory.with_classes(len(names), added))
