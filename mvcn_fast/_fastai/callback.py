@@ -16,8 +16,6 @@ from mvcn_fast._head.task import Head
 from mvcn_fast._model.layers import LinearHead
 from mvcn_fast._model.teaching import Fit
 
-_OF_ONE_FIT = ("_fit", "_layers", "_raw", "_before", "_is_raw", "_is_trial", "_frozen")
-
 
 class MVCNCallback(Freezing):
     """Centre the novel rows after each step, then balance and calibrate them, so that old classes are not forgotten.
@@ -40,8 +38,6 @@ class MVCNCallback(Freezing):
     _raw: Head
     _before: Head
     _is_raw = _is_trial = False
-    _encoding: str | None = None
-    _class_depth: int | None = None
 
     def __init__(
         self,
@@ -59,10 +55,6 @@ class MVCNCallback(Freezing):
             raise MVCNError("this recipe brings its own loss or data, so it runs through `add_classes` or `fit_head`")
         self._n_base, self._base_data, self._keep_statistics = n_base, base_data, keep_statistics
         self._encoding, self._class_depth = encoding, class_depth
-
-    def __getstate__(self) -> dict[str, Any]:
-        # An exported Learner holds nothing of the user's images.
-        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_FIT} | {"_base_data": None}
 
     def before_train(self) -> None:
         # Not in `before_fit`, which predictions send too.

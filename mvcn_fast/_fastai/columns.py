@@ -31,12 +31,6 @@ class Columns:
     one_hot: tuple[int, ...] = ()
     """A column for each class, in place of `labels`."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "affixes": ()}  # an exported Learner holds no path of the user's images
-
-    def __deepcopy__(self, memo: object) -> "Columns":
-        return self
-
     def photo(self, row: pd.Series) -> Any:
         """The photo or the box that the row gives: in the usual column or, failing that, in any other."""
         if photo := next((cell for cell in map(cell_text, row) if isinstance(cell, InMemory)), None):

@@ -28,10 +28,6 @@ class FeatureCache(Interruptible):
         self._fingerprint: list[float] = []
         self._set_aside: nn.Module | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        # An exported Learner holds nothing of the user's images.
-        return {**vars(self), "_stored": {}, "_fitted": None}
-
     def support(self, classifier: Classifier, views: int | None = None) -> Features:
         """Return at least so many views of the training set, computed anew only for other data or another backbone."""
         if (found := fingerprint(classifier)) != self._fingerprint:

@@ -40,12 +40,6 @@ class LearnerRound:
     further: tuple[list[float], Features, Tensor] | None = None
     """The backbone's fingerprint, and its features of the old and of the unlabelled photos."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
-    def __deepcopy__(self, memo: object) -> "LearnerRound":
-        return replace(self)
-
 
 @torch.random.fork_rng(devices=[])  # the example is augmented
 def fit_of(

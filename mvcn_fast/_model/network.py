@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -42,9 +42,6 @@ class LabelledNetwork:
     history: Sequence[Change] = ()
     stamps: dict[Path, str] = field(default_factory=dict)
     """The folders that it was read from or saved to, as they were then. All the values made from it share this."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "stamps": {}}  # an export holds no path
 
     @property
     def device(self) -> torch.device:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any, Protocol
 
 import numpy as np
@@ -73,12 +74,6 @@ class Steps:
         """Those of `ASSUMABLE` that neither the model nor the user stated. A save settles them."""
         self._functions = [_function(**step) for step in steps]
 
-    def __deepcopy__(self, memo: object) -> "Steps":
-        return self
-
-    def __reduce__(self) -> tuple[type, tuple[list[Step]]]:
-        return Steps, (self._steps,)
-
     def __call__(self, photo: Any) -> Tensor:
         value: Any = open_image(photo)
         for function in self._functions:
@@ -130,15 +125,19 @@ def _resample(image: Tensor, size: Sequence[int], align_corners: bool, ratios: S
     return F.interpolate(batch, tuple(size), mode="bilinear", align_corners=align_corners)[0]
 
 
+def _tensor(image: Image.Image, divisor: float) -> Tensor:
+    return functional.pil_to_tensor(image).float() / divisor
+
+
 def _normalize(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     return (image - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
 
 
 _KINDS: dict[str, Callable[..., Any]] = {
-    "grey": lambda image: image.convert("L"),
+    "grey": methodcaller("convert", "L"),
     "crop": _crop,
     "resize": _resize,
-    "tensor": lambda image, divisor: functional.pil_to_tensor(image).float() / divisor,
+    "tensor": _tensor,
     "resample": _resample,
     "normalize": _normalize,
 }

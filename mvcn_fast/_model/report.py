@@ -79,12 +79,6 @@ class Report:
     photos_needed_again: dict[str, int] = field(default_factory=dict)
     """By class, the remembered photos that the second backbone has not seen."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "duplicates": (), "conflicts": (), "suspect_labels": ()}  # an export names no file
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"earlier_accuracy": {}, "photos_needed_again": {}, **state})  # formats 1 and 2 lack them
-
     def __str__(self) -> str:
         lines = [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self.name_lines()]
         lines += [f"Warning: {warning}" for warning in self._warnings()]
