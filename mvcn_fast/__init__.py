@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mvcn_fast._fastai.callback import MVCNCallback
     from mvcn_fast._fastai.edits import keep_classes, merge_classes, remove_classes, rename_classes
     from mvcn_fast._fastai.evaluation import classify, evaluate
+    from mvcn_fast._fastai.explaining import explain, learning_curve
     from mvcn_fast._fastai.novel_learner import novel_learner
     from mvcn_fast._fastai.pretrain_learner import pretrain_learner
     from mvcn_fast._fastai.saving import export_onnx, load_classifier, save_classifier
@@ -23,9 +24,11 @@ _HOMES = {
     "add_classes": "_fastai.add_classes",
     "classify": "_fastai.evaluation",
     "evaluate": "_fastai.evaluation",
+    "explain": "_fastai.explaining",
     "export_onnx": "_fastai.saving",
     "fit_head": "_head.fit",
     "keep_classes": "_fastai.edits",
+    "learning_curve": "_fastai.explaining",
     "load_classifier": "_fastai.saving",
     "merge_classes": "_fastai.edits",
     "novel_learner": "_fastai.novel_learner",
@@ -43,9 +46,11 @@ __all__ = [
     "benchmark",
     "classify",
     "evaluate",
+    "explain",
     "export_onnx",
     "fit_head",
     "keep_classes",
+    "learning_curve",
     "load_classifier",
     "merge_classes",
     "novel_learner",

@@ -28,6 +28,9 @@ def evaluate(
     folders: Annotated[list[Path], Argument(help="Class folders named by label or WordNet id, .zips or tables.")],
     before: Annotated[str | None, Option(help="An earlier model, to show which classes lost and to which.")] = None,
     report: Annotated[Path | None, Option(help="Write it all to this HTML file, with the wrong photos.")] = None,
+    taught: Annotated[
+        Path | None, Option(help="The photos that it was taught, to show which of them each wrong photo is most like.")
+    ] = None,
     min_accuracy: Annotated[float | None, Option(min=0, max=100, help="Exit with 3 below this mean accuracy.")] = None,
     min_class_accuracy: Annotated[
         float | None, Option(min=0, max=100, help="Exit with 3 if any class that has photos is below this.")
@@ -59,8 +62,9 @@ def evaluate(
         _check_report(report, overwrite)
     reading = options.reading_options(fn_col, label_col, folder, encoding, class_depth, skip_unreadable)
     samples = held_out(read_split(each, allow_conflicts=True, **reading) for each in folders)
+    known = [] if taught is None else read_split(taught, allow_conflicts=True, **reading).train
 
-    from mvcn_fast._model import evaluation
+    from mvcn_fast._model import evaluation, likeness
     from mvcn_fast._model.adapters.state_dicts import is_weights
 
     # Of two models, --arch and its like describe the one that is a file of weights.
@@ -68,7 +72,14 @@ def evaluate(
     describes_earlier = before is not None and is_weights(before)
     classifier = _open(model, device, plain if describes_earlier and not is_weights(model) else hints)
     earlier = None if before is None else _open(before, device, hints if describes_earlier else plain)
+    if known and isinstance(classifier, evaluation.Exported):
+        raise MVCNError("an ONNX file gives no features to compare with --taught: use the model that it came from")
+    known = classifier.classes.respelt(known)
     result = evaluation.evaluate(classifier, classifier.classes.respelt(samples), earlier).details()
+    if known and not isinstance(classifier, evaluation.Exported):
+        reasons = likeness.explain(classifier, [samples[row["index"]].image for row in result["wrong"]], known)
+        for row, why in zip(result["wrong"], reasons, strict=True):  # a photo inside a table has no file to name
+            row["why"] = [{**each, "alike": [file for file in each["alike"] if isinstance(file, str)]} for each in why]
     if json:
         print_json(result)
     else:

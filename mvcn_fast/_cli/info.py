@@ -4,15 +4,19 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.models import open_model
 from mvcn_fast._cli.output import one_line, print_json, table
+from mvcn_fast._errors import MVCNError
 
 
 def info(
     model: Annotated[str | None, Argument(help="A model. Leave it out to ask about this installation.")] = None,
+    learning_curve: Annotated[
+        bool, Option("--learning-curve", help="Estimate instead whether more photos would help, and of which classes.")
+    ] = False,
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
@@ -22,10 +26,25 @@ def info(
     json: options.Json = False,
 ) -> None:
     """List a MODEL's classes and its changes, or say which build of the op is in use, why, and how to mend it."""
-    if model is None:
-        _installation(json)
+    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
+    if model is not None:
+        (_learning_curve if learning_curve else _model)(model, hints, json)
+    elif learning_curve:
+        raise MVCNError("--learning-curve is that of a model: name one")
     else:
-        _model(model, options.model_hints(arch, labels, size, trust_pickle, mean, std), json)
+        _installation(json)
+
+
+def _learning_curve(model: str, hints: dict[str, Any], json: bool) -> None:
+    from mvcn_fast._model.learning_curve import learning_curve
+
+    curve = learning_curve(open_model(model, "cpu", **hints))
+    if json:
+        return print_json(curve._asdict())
+    rows = [[str(photos), f"about {share:.0f}%"] for photos, share in zip(curve.photos, curve.accuracy, strict=True)]
+    lines = ["Estimated from the photos of the added classes:", *table(["Photos", "Accuracy"], rows)]
+    lines += [f"More photos would help most for: {', '.join(curve.most_to_gain)}"] * bool(curve.most_to_gain)
+    print(*map(one_line, lines), sep="\n")
 
 
 def _model(model: str, hints: dict[str, Any], json: bool) -> None:

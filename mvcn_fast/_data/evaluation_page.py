@@ -40,7 +40,7 @@ def lost_to(row: Mapping[str, Any]) -> str:
     return ", ".join(f"{label} ({count})" for label, count in row["lost_to"].items())
 
 
-def _thumbnail(photo: Any) -> str:
-    small = ImageOps.contain(open_image(photo, _THUMBNAIL), (_THUMBNAIL, _THUMBNAIL))
+def _thumbnail(photo: Any, side: int = _THUMBNAIL) -> str:
+    small = ImageOps.contain(open_image(photo, side), (side, side))
     small.save(jpeg := io.BytesIO(), "JPEG", quality=70)
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
