@@ -22,7 +22,7 @@ with page_for("resnet18", "work") as page:
     go(page, "Sort")
     add_folder(page, "unsorted")
     go(page, "Take away")
-    page.get_by_label("Folder").fill("taught")
+    page.get_by_label("Folder", exact=True).fill("taught")
     page.get_by_role("button", name="Save").click()
     page.get_by_text("Saved to").wait_for(timeout=120_000)
     table = page.evaluate("fetch('api/labels.csv').then((response) => response.text())")

@@ -1,14 +1,15 @@
 """`mvcn ui`."""
 
-import re
+import secrets
 import threading
 import webbrowser
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line
@@ -16,13 +17,15 @@ from mvcn_fast._errors import MVCNError
 
 
 def ui(
-    model: options.Model,
+    model: Annotated[
+        str | None, Argument(help="Any model that `add` takes. Leave it out to choose on the page, or to resume.")
+    ] = None,
     port: Annotated[
         int | None, Option(min=0, max=65535, help="By default 8613, or a free one if that is taken.")
     ] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
     workspace: Annotated[Path | None, Option(help="Where the work is kept. By default ./MODEL_workspace.")] = None,
-    second_backbone: Annotated[str, Option(help="The one that the page's switch adds.")] = "facebook/dinov2-small",
+    second_backbone: Annotated[str, Option(help="The general model that the page's switch adds.")] = "siglip",
     arch: options.Arch = None,
     labels: options.Labels = None,
     size: options.Size = None,
@@ -35,20 +38,27 @@ def ui(
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise MVCNError(f"the page needs {' and '.join(missing)}: install the extra, with `pip install '.[ui]'`")
     from mvcn_fast._ui.listening import address_of, listener
-    from mvcn_fast._ui.workspace import Workspace
+    from mvcn_fast._ui.workspace import Workspace, link_to, usual_workspace
 
-    name = re.sub(r"\W+", "_", Path(model).resolve().name).strip("_")
-    with listener(port) as listening, closing(Workspace(workspace or Path(f"{name}_workspace"))) as work:
-        from mvcn_fast._ui.server import server_for
+    with listener(port) as listening, ExitStack() as held:
+        work = held.enter_context(closing(Workspace(workspace or usual_workspace(model)))) if model else None
+
+        from mvcn_fast._ui.server import server_for, starting_server
         from mvcn_fast._ui.source import Source
+        from mvcn_fast._ui.starting import Starts
 
-        with server_for(
-            work, Source(model, arch, labels, size, trust_pickle, device, mean, std), second_backbone
-        ) as server:
-            address = f"{address_of(listening)}/?token={work.token()}"
-            print(f"The page is at {address}")
-            print(f"Your work is kept in {one_line(work.folder)}. Press Ctrl+C to stop.", flush=True)
-            if not no_browser:  # a browser in the terminal would block, and never be answered
-                threading.Thread(target=webbrowser.open, args=[work.link_to(address)], daemon=True).start()
-            with suppress(KeyboardInterrupt):
-                server.run([listening])
+        source = Source(model or "", arch, labels, size, trust_pickle, device, mean, std)
+        server = held.enter_context(
+            server_for(work, source, second_backbone)
+            if work
+            else starting_server(Starts(source, workspace), second_backbone, secrets.token_urlsafe(32))
+        )
+        address = f"{address_of(listening)}/?token={server.token}"
+        print(f"The page is at {address}")
+        place = work.folder if work else workspace or f"a folder under {Path.cwd()}"
+        print(f"Your work is kept in {one_line(place)}. Press Ctrl+C to stop.", flush=True)
+        if not no_browser:  # a browser in the terminal would block, and never be answered
+            link = link_to(address, work.folder if work else Path(held.enter_context(TemporaryDirectory())))
+            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            server.run([listening])

@@ -1,17 +1,20 @@
 """The page's requests. FastAPI checks the arguments, and each calls one operation and returns JSON or a file."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
-from fastapi.responses import FileResponse, Response
+from fastapi.responses import FileResponse, Response, StreamingResponse
 from pydantic import Base64Bytes, BaseModel, Field
 
 from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._data.images import open_image
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import views, wording
+from mvcn_fast._ui.explaining import Explaining
+from mvcn_fast._ui.exporting import Exporting
 from mvcn_fast._ui.session import Session, new_step
-from mvcn_fast._ui.taking_away import TakingAway
+from mvcn_fast._ui.taking_away import TakingAway, serve_command
 from mvcn_fast._ui.uploads import Dropped, Uploads
 from mvcn_fast._ui.views import Json
 from mvcn_fast._ui.web import AsciiJSON
@@ -22,10 +25,11 @@ _PREVIEW_SIDE = 1280
 _FOR_GOOD = {"Cache-Control": "private, max-age=31536000, immutable"}  # a photo's address is its hash
 
 Role = Literal["teach", "test", "unsorted"]
+Rate = Annotated[float, Query(ge=0, lt=1)]
 
 
 class Change(BaseModel):
-    action: Literal[Role, "discard", "rename", "merge", "remove", "name"]
+    action: Literal[Role, "discard", "confirm", "rename", "merge", "remove", "name"]
     name: str = ""
     photos: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
@@ -61,6 +65,12 @@ class Drop(BaseModel):
 class Save(BaseModel):
     folder: str
     overwrite: bool = False
+    memory: bool = True
+
+
+class Export(BaseModel):
+    familiarity: bool = False
+    int8: bool = False
 
 
 async def _body(request: Request) -> bytes:
@@ -101,9 +111,14 @@ def teaching_routes(session: Session) -> APIRouter:
 
     @api.put("/drops/{step}")
     def upload(
-        step: str, role: Role, name: str, content: Annotated[bytes, Depends(_body)], label: str = ""
+        step: str,
+        role: Role,
+        name: str,
+        content: Annotated[bytes, Depends(_body)],
+        label: str = "",
+        frame: bool = False,
     ) -> Response:
-        return AsciiJSON({"added": uploads.add(step, role, label, name, content)})
+        return AsciiJSON({"added": uploads.add(step, role, label, name, content, frame)})
 
     @api.get("/thumbnails/{photo}")
     def thumbnail(photo: str) -> Response:
@@ -118,18 +133,39 @@ def teaching_routes(session: Session) -> APIRouter:
     return api
 
 
-def state_routes(session: Session, taking: TakingAway) -> APIRouter:
+def explaining_routes(session: Session) -> APIRouter:
+    api, explaining = APIRouter(), Explaining(session)
+
+    @api.get("/why/{photo}")
+    def why(photo: str) -> Response:
+        return AsciiJSON(explaining.why(photo))
+
+    @api.get("/curve")
+    def curve() -> Response:
+        return AsciiJSON(explaining.curve())
+
+    @api.put("/answer")
+    def answer(content: Annotated[bytes, Depends(_body)]) -> Response:
+        return AsciiJSON(explaining.answer(content))
+
+    return api
+
+
+def state_routes(exporting: Exporting) -> APIRouter:
     """What the page shows, and stopping or resuming the work behind it."""
-    api, worker = APIRouter(), session.worker
+    api, taking = APIRouter(), exporting.taking
+    session, worker = taking.session, taking.session.worker
 
     def current_status() -> Json:
-        progress = worker.progress or (Progress("Exporting to ONNX") if taking.is_exporting else None)
+        progress = worker.progress or (Progress(exporting.title) if exporting.title else None)
         return {
             "version": session.version,
             "progress": progress and progress._asdict(),
             "problem": worker.problem,
             "stopped": worker.is_stopped,
             "unread": worker.unread,
+            "download": views.download(session),
+            "withoutGeneral": worker.without_general,
         }
 
     def take() -> Json:
@@ -137,16 +173,20 @@ def state_routes(session: Session, taking: TakingAway) -> APIRouter:
             commands, obstacle = taking.commands(), ""
         except MVCNError as error:
             commands, obstacle = [], str(error)
-        return {"folder": str(taking.free_name()), "commands": commands, "obstacle": obstacle}
+        return {
+            "folder": str(taking.free_name()),
+            "commands": commands,
+            "obstacle": obstacle,
+            "serve": serve_command(taking.free_name()),
+            "canFlag": worker.outcome is not None and worker.outcome.pile.familiarities is not None,
+        }
 
     @api.get("/status")
     def status() -> Response:
         return AsciiJSON(current_status())
 
     @api.get("/views/{name}")
-    def view(
-        name: Literal["teach", "see", "sort", "take"], unknown_rate: Annotated[float, Query(ge=0, lt=1)] = UNKNOWN_RATE
-    ) -> Response:
+    def view(name: Literal["teach", "see", "sort", "take"], unknown_rate: Rate = UNKNOWN_RATE) -> Response:
         status = current_status()  # first, so that a change meanwhile is fetched too
         if name == "sort":
             shown = views.sort(session, unknown_rate)
@@ -156,7 +196,7 @@ def state_routes(session: Session, taking: TakingAway) -> APIRouter:
 
     @api.post("/cancel")
     def cancel() -> Response:
-        stop_work(session, taking)
+        stop_work(exporting)
         return AsciiJSON({})
 
     @api.post("/resume")
@@ -167,30 +207,41 @@ def state_routes(session: Session, taking: TakingAway) -> APIRouter:
     return api
 
 
-def stop_work(session: Session, taking: TakingAway) -> None:
-    if session.worker.progress:
-        session.worker.stop()
-    taking.cancel()
+def stop_work(exporting: Exporting) -> None:
+    if (worker := exporting.taking.session.worker).progress:
+        worker.stop()
+    exporting.cancel()
 
 
-def export_routes(taking: TakingAway) -> APIRouter:
-    """The model and the labels, to take away."""
+def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
+    """The model, the labels and the photos, to take away."""
     api = APIRouter()
 
     @api.post("/save")
     def save(given: Save) -> Response:
-        return AsciiJSON({"saved": str(taking.save(given.folder, given.overwrite))})
+        saved = taking.save(given.folder, given.overwrite, given.memory)
+        return AsciiJSON({"saved": str(saved), "serve": serve_command(saved)})
 
     @api.post("/export")
-    def export() -> Response:
-        taking.export()
-        return AsciiJSON({})
+    def export(given: Export) -> Response:
+        return AsciiJSON(exporting.onnx(given.familiarity, given.int8)._asdict())
 
     @api.get("/model.onnx")
     def onnx() -> Response:
-        if not taking.onnx_file.is_file():
+        if not exporting.onnx_file.is_file():
             raise HTTPException(404, "nothing has been exported yet")
-        return FileResponse(taking.onnx_file, filename="model.onnx", media_type="application/octet-stream")
+        return FileResponse(exporting.onnx_file, filename="model.onnx", media_type="application/octet-stream")
+
+    @api.get("/photos.zip")
+    def photos(answers: bool = True, unknown_rate: Rate = UNKNOWN_RATE) -> Response:
+        file = taking.sorted_photos(answers, unknown_rate)
+
+        def blocks() -> Iterator[bytes]:
+            with file:
+                yield from iter(lambda: file.read(1 << 20), b"")
+
+        headers = {"Content-Disposition": 'attachment; filename="photos.zip"'}
+        return StreamingResponse(blocks(), media_type="application/zip", headers=headers)
 
     @api.get("/labels.csv")
     def labels() -> Response:

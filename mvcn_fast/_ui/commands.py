@@ -29,7 +29,8 @@ def commands_for(outcome: Outcome, source: Source, workspace: Workspace, output:
         for edit in outcome.lesson.edits
     ]
     if (plan := outcome.plan).photos:
-        inputs, second = _inputs(plan, workspace), outcome.lesson.second_backbone
+        inputs, lesson = _inputs(plan, workspace), outcome.lesson
+        second = "" if outcome.start is lesson.base else lesson.second_backbone  # it may not have been had
         options: Options = {
             "extend": True,
             "second-backbone": second and str(as_path(second).resolve() if as_path(second).exists() else second),
@@ -67,7 +68,7 @@ def _inputs(plan: Plan, workspace: Workspace) -> Path:
         with replacing_folder(folder) as draft:
             _write_table(draft / "photos.csv", plan.photos, workspace)
             for photo in plan.unlabelled:
-                _link(workspace.photos[photo].path, draft / "unsorted")
+                link(workspace.photos[photo].path, draft / "unsorted")
     return folder
 
 
@@ -79,9 +80,11 @@ def _write_table(path: Path, labelled: Sequence[tuple[str, str]], workspace: Wor
             write({"file": f"../../photos/{workspace.photos[photo].path.name}", "label": guard + label})
 
 
-def _link(photo: Path, folder: Path) -> None:
+def link(photo: Path, folder: Path, name: str = "") -> Path:
+    """Put the photo into `folder`, without a copy where the filesystem allows."""
     folder.mkdir(exist_ok=True)
     try:
-        os.link(photo, folder / photo.name)
+        os.link(photo, target := folder / (name or photo.name))
     except OSError:
-        shutil.copyfile(photo, folder / photo.name)
+        shutil.copyfile(photo, target)
+    return target

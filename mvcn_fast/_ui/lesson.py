@@ -36,10 +36,12 @@ class Lesson:
     second_backbone: str = ""
     withheld: frozenset[str] = frozenset()
     """Photos of removed classes, and unsorted ones that were taken for those. Unsorted, they teach nothing."""
+    confirmed: frozenset[tuple[str, str]] = frozenset()
+    """Photos, each with a label that was in doubt and that the user stands by."""
 
     @classmethod
-    def on(cls, base: Classifier) -> "Lesson":
-        return cls(base.with_head_found(), classes=base.classes)
+    def on(cls, base: Classifier, second_backbone: str) -> "Lesson":
+        return cls(base.with_head_found(), classes=base.classes, second_backbone=second_backbone)
 
     @property
     def new_names(self) -> Sequence[str]:
@@ -66,8 +68,10 @@ class Lesson:
             self._edit(entry)
         elif entry.action == "second_backbone":
             if self.base.second_width:
-                raise MVCNError("this model has a second backbone already")
+                raise MVCNError("this model has help from a general model already")
             self.second_backbone = entry.name
+        elif entry.action == "confirm":
+            self.confirmed |= {(photo, self.places[photo].label) for photo in entry.photos if photo in self.places}
         elif entry.action == "discard":
             for photo in entry.photos:
                 self.places.pop(photo, None)
@@ -102,6 +106,7 @@ class Lesson:
         self._set_new_names(filter(None, (successor if name in names else name for name in new_names)))
         if not into:
             self.withheld |= {*entry.photos, *(photo for photo, place in self.places.items() if place.label in names)}
+        self.confirmed = frozenset((photo, into if label in names else label) for photo, label in self.confirmed)
         for photo, place in list(self.places.items()):
             if place.label in names:
                 self.places[photo] = Place(place.role, into) if into else Place("unsorted")

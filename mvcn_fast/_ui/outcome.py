@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from torch import Tensor
@@ -17,6 +18,16 @@ from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.workspace import Photos
+
+_FROM_LEAVING_OUT = (
+    "estimated_accuracy",
+    "earlier_accuracy",
+    "accuracy_range",
+    "confusable",
+    "suspect_labels",
+    "names_gain",
+    "next_step",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Outcome:
     classifier: Classifier
     """It has no classes while a backbone has photos of fewer than two."""
     report: Report | None
+    judged: Classifier
+    """The one that the estimates are of: `classifier`, or where there are bursts one that has a frame of each."""
     accuracy: Accuracy | None
     pile: Pile
     is_whole: bool
@@ -63,11 +76,15 @@ def outcome_of(
             sorted((label, photo) for photo, label in labels.items()), sorted(unsorted.keys() - lesson.withheld)
         )
     if not plan.photos:
-        classifier, report = lesson.base, None
+        classifier, report, judged = lesson.base, None, lesson.base
     elif earlier and earlier.start is start and earlier.plan == plan:
-        classifier, report = earlier.classifier, earlier.report
+        classifier, report, judged = earlier.classifier, earlier.report, earlier.judged
     else:
         classifier, report = _taught(start, plan, photos, features)
+        judged = classifier
+        if (thinned := _one_frame_a_burst(plan, photos)) != plan:
+            judged, honest = _taught(start, thinned, photos, features)
+            report = replace(report, **{name: getattr(honest, name) for name in _FROM_LEAVING_OUT})
     waiting = {lesson.places[photo].role for photo in missing - features.failed.keys()}
     return Outcome(
         lesson,
@@ -75,10 +92,18 @@ def outcome_of(
         plan,
         classifier,
         report,
+        judged,
         _tested(classifier, original, tests, features),
         Pile.of(classifier, list(unsorted), features.of(classifier, list(unsorted))),
         is_whole="teach" not in waiting and not ("unsorted" in waiting and bool(plan.photos)),
     )
+
+
+def _one_frame_a_burst(plan: Plan, photos: Photos) -> Plan:
+    """A frame that is left out would be recognised by its near copies, so an estimate must do without those."""
+    frames = {(label, photos[photo].burst): (label, photo) for label, photo in plan.photos}
+    bursts = {burst for _, burst in frames}
+    return Plan(sorted(frames.values()), [photo for photo in plan.unlabelled if photos[photo].burst not in bursts])
 
 
 def _taught(start: Classifier, plan: Plan, photos: Photos, features: StoredFeatures) -> tuple[Classifier, Report]:
@@ -110,7 +135,12 @@ def _tested(
             yield decide(logits, None, model.classes.names, 1, UNKNOWN_RATE)
 
     names = set(classifier.classes.names)
-    if not (samples := [Sample(photo, label) for photo, label in tests.items() if label in names]):
+    samples = [Sample(photo, label) for photo, label in tests.items() if label in names]
+    for model in (classifier, original):  # a photo that either has learnt from is no test
+        if model.memory is not None and samples:
+            own = features.of(classifier, [sample.image for sample in samples])
+            samples = list(compress(samples, model.memory.labels_of(own) < 0))
+    if not samples:
         return None
     since = classifier.history[len(original.history) :]
     old_names = {later_name(name, since) for name in original.classes.names}

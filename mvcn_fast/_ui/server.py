@@ -1,43 +1,90 @@
-"""The page's web server."""
+"""The page's web server. Without a model it offers the starts, and then becomes that model's page."""
 
 import mimetypes
 import socket
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.responses import HTMLResponse, Response
+from starlette.types import Receive, Scope, Send
 
+from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import api, web
+from mvcn_fast._ui.exporting import Exporting
 from mvcn_fast._ui.guard import Guard
 from mvcn_fast._ui.session import Session
 from mvcn_fast._ui.source import Source
+from mvcn_fast._ui.starting import Start, Starts
 from mvcn_fast._ui.taking_away import Exists, TakingAway
 from mvcn_fast._ui.uploads import MOST_MEGABYTES
 from mvcn_fast._ui.workspace import Workspace
+
+_STATIC = Path(__file__).with_name("static")
 
 mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise, and a module then does not load
 
 
 class Server(uvicorn.Server):
-    def __init__(self, session: Session) -> None:
-        self._session, self._taking = session, (taking := TakingAway(session))
+    def __init__(self, token: str) -> None:
+        async def current(scope: Scope, receive: Receive, send: Send) -> None:
+            await self._app(scope, receive, send)
+
+        self.token = token
+        self.exporting: Exporting | None = None
+        """None until there is a model."""
+        super().__init__(web.configuration(Guard(current, token, MOST_MEGABYTES)))
+
+    def show(self, page: str, *routes: APIRouter) -> None:
         app = FastAPI(openapi_url=None)
         web.word_refusals(app, {OSError: 400, sqlite3.Error: 400, Exists: 409})
-        for routes in (api.teaching_routes(session), api.state_routes(session, taking), api.export_routes(taking)):
-            app.include_router(routes, prefix="/api")
-        app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-        super().__init__(web.configuration(Guard(app, session.workspace.token(), MOST_MEGABYTES)))
+        for each in routes:
+            app.include_router(each, prefix="/api")
+        # Without a file's date, by which a browser would keep the start page in place of the steps.
+        app.get("/")(lambda: HTMLResponse((_STATIC / page).read_bytes()))
+        app.mount("/", StaticFiles(directory=_STATIC))
+        self._app = app
+
+    def teach(self, session: Session) -> None:
+        self.exporting = exporting = Exporting(taking := TakingAway(session))
+        routes = api.teaching_routes(session), api.explaining_routes(session), api.state_routes(exporting)
+        self.show("index.html", *routes, api.export_routes(taking, exporting))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        api.stop_work(self._session, self._taking)  # an export would outlive us
+        if self.exporting:
+            api.stop_work(self.exporting)  # an export would outlive us
         await super().shutdown(sockets)
 
 
 @contextmanager
 def server_for(workspace: Workspace, source: Source, second_backbone: str) -> Iterator[Server]:
     with closing(Session(workspace, source, second_backbone)) as session:
-        yield Server(session)
+        (server := Server(workspace.token())).teach(session)
+        yield server
+
+
+@contextmanager
+def starting_server(starts: Starts, second_backbone: str, token: str) -> Iterator[Server]:
+    server, routes, one_start = Server(token), APIRouter(), threading.Lock()
+    routes.get("/starts")(lambda: web.AsciiJSON(starts.offered()))
+    routes.get("/downloads")(lambda: web.AsciiJSON(starts.downloads()))
+
+    @routes.post("/starts")
+    def start(given: Start) -> Response:
+        with one_start, ExitStack() as opened:
+            if server.exporting:
+                raise MVCNError("another tab has chosen a model already: reload the page")
+            source, folder = starts.chosen(given)
+            workspace = opened.enter_context(closing(Workspace(folder)))
+            server.teach(opened.enter_context(closing(Session(workspace, source, second_backbone))))
+            held.push(opened.pop_all())
+        return web.AsciiJSON({})
+
+    with ExitStack() as held:
+        server.show("start.html", routes)
+        yield server

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._ui.general_model import needs_one
 from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.source import Source, base_for
 from mvcn_fast._ui.worker import Worker
@@ -17,6 +18,9 @@ class Session:
         self.given = source.anchored()
         self.source, self.original = base_for(workspace, source)
         """The given model, or its copy once a save has replaced that."""
+        if not workspace.journal.steps():  # earlier work keeps its setting
+            workspace.database.set_note("second backbone", second_backbone if needs_one(self.original) else "")
+        self._first = Lesson.on(self.original, workspace.database.note("second backbone") or "")
         self.lesson = self._replayed(workspace.journal.undone)
         self.turn = threading.RLock()
         """Held while the lesson is read and then changed."""
@@ -34,7 +38,7 @@ class Session:
             if any(photo not in self.workspace.photos for entry in entries for photo in entry.photos):
                 raise MVCNError("some of those photos are not in this workspace: reload the page")
             if step in self.workspace.journal.undone:
-                raise MVCNError("this drop has been undone")
+                raise MVCNError("adding these photos has been undone")
             lesson = self.lesson.after(entries := [self._with_likely_photos(entry) for entry in entries])
             self.workspace.journal.append(step := step or new_step(), entries)
             self._adopt(lesson)
@@ -79,7 +83,7 @@ class Session:
         return entry._replace(photos=tuple(photo for photo, label in answers if label in names))
 
     def _replayed(self, without: Sequence[str]) -> Lesson:
-        return Lesson.on(self.original).after(self.workspace.journal.entries(without))
+        return self._first.after(self.workspace.journal.entries(without))
 
     def _adopt(self, lesson: Lesson) -> None:
         if lesson.second_backbone != self.lesson.second_backbone:

@@ -6,6 +6,7 @@ import shutil
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from mvcn_fast._cli.models import open_any
 from mvcn_fast._cli.options import model_hints
@@ -14,6 +15,8 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.opening import as_path
 from mvcn_fast._ui.workspace import Workspace
+
+_HINTS = ("arch", "labels", "size", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Source:
         hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle, self.mean, self.std)
         return open_any(self.model, self.device, named=named, **hints).with_head_found()
 
+    def other(self, model: str) -> "Source":
+        """Another model on the same device, which the hints do not describe."""
+        return Source(model, trust_pickle=self.trust_pickle, device=self.device)
+
     def anchored(self) -> "Source":
         """With paths that hold in any working directory."""
         is_file = self.labels is not None and os.path.isfile(os.path.expanduser(self.labels))
@@ -51,10 +58,14 @@ class Source:
 def base_for(workspace: Workspace, source: Source) -> tuple[Source, Classifier]:
     """The steps name classes, so they hold for any model with the same classes and history, and for no other."""
     base, source = source.open(), source.anchored()
+    named = {"model": source.model, "hints": {name: getattr(source, name) for name in _HINTS}}
     if workspace.journal.steps() and (noted := workspace.database.note("base")):
-        if _identity(base) in noted.get("saved_over", ()):
-            source = replace(source, **noted["copy"])
-            return source, source.open()
+        is_ours = _identity(base) in noted.get("saved_over", ())
+        is_changed = "copy" in noted and noted["model"] == source.model and _identity(base) != noted["identity"]
+        if is_ours or is_changed:
+            copy = (copied := replace(source, **noted["copy"])).open()
+            copy.stamps.update(base.stamps if is_ours else dict.fromkeys(base.stamps, "changed by another"))
+            return copied, copy
         if _identity(base) != noted["identity"]:
             raise MVCNError(
                 f"the work in {workspace.folder} is for {noted['model']}, whose classes or history were not those of "
@@ -63,10 +74,30 @@ def base_for(workspace: Workspace, source: Source) -> tuple[Source, Classifier]:
         if noted["model"] != source.model:
             message = f"The work in {workspace.folder} was begun on {noted['model']}, and goes on with {source.model}."
             warnings.warn(message, stacklevel=2)
-        workspace.database.set_note("base", {**noted, "model": source.model})
+        workspace.database.set_note("base", {**noted, **named})
     else:
-        workspace.database.set_note("base", {"model": source.model, "identity": _identity(base)})
+        workspace.database.set_note("base", {**named, "identity": _identity(base)})
     return source, base
+
+
+def source_noted(noted: dict[str, Any], given: Source) -> Source:
+    """The base of a workspace, as `base_for` noted it. A model that we saved describes itself."""
+    return (
+        given.other(noted["model"])
+        if "copy" in noted
+        else replace(given, model=noted["model"], **noted.get("hints", {}))
+    )
+
+
+def check_unchanged(workspace: Workspace, given: Source, classifier: Classifier) -> None:
+    """Raise where another program has changed the base. Saving would refuse too, but only after `set_aside`."""
+    now, noted = given.other(given.model).open(named=False), workspace.database.note("base")
+    is_known_export = _identity(now) in (noted["identity"], *noted.get("saved_over", ()))  # a file has no stamp
+    if not (now.stamps.items() <= classifier.stamps.items() if now.stamps else is_known_export):
+        raise MVCNError(
+            f"{given.model} was changed outside this page, and saving over it would lose that change: "
+            "save to another folder"
+        )
 
 
 def set_aside(workspace: Workspace, source: Source, successor: Classifier) -> Source:

@@ -1,23 +1,23 @@
-"""The model as a folder, as ONNX and as commands, and the labels as a table."""
+"""The model as a folder and as commands, and the photos as a table and as class folders."""
 
 import re
-import subprocess
-import sys
-import threading
+import shlex
+import zipfile
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 
 from mvcn_fast._cli.models import model_output, save_model
-from mvcn_fast._data.answers import UNKNOWN_RATE, csv_rows
+from mvcn_fast._data.answers import UNKNOWN_RATE, Sorter, csv_rows
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.opening import is_export
-from mvcn_fast._ui.commands import commands_for
+from mvcn_fast._ui.commands import commands_for, link
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
-from mvcn_fast._ui.source import set_aside
+from mvcn_fast._ui.source import check_unchanged, set_aside
 
 
 class Exists(MVCNError):
@@ -26,71 +26,48 @@ class Exists(MVCNError):
 
 class TakingAway:
     def __init__(self, session: Session) -> None:
-        self._session, self._one_export = session, threading.Lock()
-        self._cancelled = threading.Event()
+        self.session = session
         # Not every Learner's transforms fit a folder.
-        self._suffix = ".pkl" if is_export(session.source.model) else ""
-        self.onnx_file = session.workspace.folder / "model.onnx"
+        self.suffix = ".pkl" if is_export(session.source.model) else ""
 
-    @property
-    def is_exporting(self) -> bool:
-        return self._one_export.locked()
-
-    def free_name(self, suffix: str = "") -> Path:
-        stem = re.sub(r"\W+", "_", Path(self._session.given.title).stem).strip("_")
-        paths = (Path.cwd() / f"{stem}_taught{f'_{number}' * (number > 1)}{suffix}" for number in count(1))
+    def free_name(self, ending: str = "taught", suffix: str = "") -> Path:
+        stem = re.sub(r"\W+", "_", Path(self.session.given.title).stem).strip("_")
+        paths = (Path.cwd() / f"{stem}_{ending}{f'_{number}' * (number > 1)}{suffix}" for number in count(1))
         return next(path for path in paths if not path.exists())
 
     def commands(self) -> list[str]:
-        session = self._session
-        return commands_for(self.finished(), session.source, session.workspace, self.free_name(self._suffix))
+        session = self.session
+        return commands_for(self.finished(), session.source, session.workspace, self.free_name(suffix=self.suffix))
 
-    def save(self, folder: str, overwrite: bool) -> Path:
-        session, classifier = self._session, self._classifier()
-        if not folder.strip() or "\0" in folder:
-            raise MVCNError("give the name of a folder to save to")
-        target, workspace = Path(folder.strip()).expanduser().resolve(), session.workspace.folder
-        if target.is_relative_to(workspace) or workspace.is_relative_to(target):
-            raise MVCNError(f"the model and the workspace {workspace} cannot lie in one another: choose another folder")
-        with model_output(target, overwrite=True):
-            is_taken = target.is_file() or (target.is_dir() and any(target.iterdir()))
-        if is_taken and not overwrite:
-            raise Exists(f"{target} already holds a model")
+    def save(self, folder: str, overwrite: bool, memory: bool = True) -> Path:
+        session, classifier, target = self.session, self.classifier(), self.target(folder)
+        is_original = target == session.given.path
+        if is_original and not memory:
+            raise MVCNError(f"that would erase what {target} remembers of its photos: choose another folder")
 
         def write() -> None:
-            if target == session.given.path:
-                session.source = set_aside(session.workspace, session.source, classifier)
-            save_model(classifier, target, overwrite)
+            with model_output(target, overwrite=True):
+                if not overwrite and (target.is_file() or (target.is_dir() and any(target.iterdir()))):
+                    raise Exists(f"{target} already holds a model")
+                if is_original:
+                    check_unchanged(session.workspace, session.given, classifier)
+                    session.source = set_aside(session.workspace, session.source, classifier)
+                save_model(classifier if memory else classifier.without_memory(), target, overwrite)
 
         session.worker.run(write)
         return target
 
-    def export(self) -> None:
-        """In a process of its own, which can be cancelled, and beside which the page goes on learning."""
-        classifier = self._classifier()
-        if not self._one_export.acquire(blocking=False):
-            raise MVCNError("an export is running already")
-        try:
-            self._cancelled.clear()
-            with TemporaryDirectory(dir=self._session.workspace.folder) as scratch:
-                model = Path(scratch, f"model{self._suffix}")
-                self._session.worker.run(lambda: save_model(classifier, model, overwrite=False))
-                options = ["--output", str(self.onnx_file), "--overwrite", "--trust-pickle"]  # we have just written it
-                self._run([sys.executable, "-m", "mvcn_fast", "export", str(model), *options])
-        finally:
-            self._one_export.release()
-
-    def cancel(self) -> None:
-        self._cancelled.set()
+    def target(self, folder: str) -> Path:
+        if not folder.strip() or "\0" in folder:
+            raise MVCNError("give the name of a folder to save to")
+        target, workspace = Path(folder.strip()).expanduser().resolve(), self.session.workspace.folder
+        if target.is_relative_to(workspace) or workspace.is_relative_to(target):
+            raise MVCNError(f"the model must be saved apart from the workspace {workspace}: choose another folder")
+        return target
 
     def labels(self) -> bytes:
         """A row for each photo: the user's label, or else the model's answer."""
-        session, outcome = self._session, self._session.worker.outcome
-        answers = {}
-        if outcome and outcome.classifier.classes.names:
-            pile, unknown = outcome.pile, set(outcome.pile.unknown(UNKNOWN_RATE))
-            rows = zip(pile.photos, pile.labels, pile.probabilities, strict=True)
-            answers = {photo: (label, probability, photo in unknown) for photo, label, probability in rows}
+        session, answers = self.session, self._answers(UNKNOWN_RATE)
         with TemporaryDirectory(dir=session.workspace.folder) as scratch:
             with csv_rows(table := Path(scratch, "labels.csv")) as write:
                 for photo, (role, label) in session.lesson.places.items():
@@ -100,30 +77,52 @@ class TakingAway:
                     write({"file": stored.name, "label": label, "use": role, **row, "copy": str(stored.path)})
             return table.read_bytes()
 
+    def sorted_photos(self, with_answers: bool, unknown_rate: float) -> IO[bytes]:
+        """Return a zip of the taught photos in class folders and, `with_answers`, of the unsorted ones too."""
+        session = self.session
+        lesson = self.finished().lesson if with_answers else session.lesson
+        labels: dict[str, str | None] = {**lesson.photos("teach")}
+        if with_answers:
+            labels |= {
+                photo: None if flag else label for photo, (label, _, flag) in self._answers(unknown_rate).items()
+            }
+        file = TemporaryFile(dir=session.workspace.folder)  # noqa: SIM115
+        with TemporaryDirectory(dir=session.workspace.folder) as scratch, zipfile.ZipFile(file, "w") as archive:
+            sorter = Sorter(root := Path(scratch, "sorted"), lesson.classes.names)
+            for photo, label in labels.items():
+                stored = session.workspace.photos[photo]
+                stem = re.sub(r"^\.|[^\w .,()-]", "_", Path(stored.name).stem)[:60] or photo
+                sorter.copy(named := link(stored.path, Path(scratch), stem + stored.path.suffix), label)
+                named.unlink()
+            for path in sorted(root.glob("*/*")):
+                archive.write(path, path.relative_to(root))
+        file.seek(0)
+        return file
+
     def finished(self) -> Outcome:
-        worker = self._session.worker
+        worker = self.session.worker
         if worker.problem:
             raise MVCNError(worker.problem)
-        if not (outcome := worker.outcome) or outcome.lesson is not self._session.lesson or not outcome.is_whole:
+        if not (outcome := worker.outcome) or outcome.lesson is not self.session.lesson or not outcome.is_whole:
             raise MVCNError("the model has not learnt from all its photos yet")
         if not outcome.classifier.classes.names:
             raise MVCNError("this model has no classes yet: teach it two or more")
         return outcome
 
-    def _classifier(self) -> Classifier:
-        classifier, size = self.finished().classifier, self._session.workspace.database.note("photo size")
+    def classifier(self) -> Classifier:
+        classifier, size = self.finished().classifier, self.session.workspace.database.note("photo size")
         return replace(classifier, photo_size=tuple(size)) if size else classifier
 
-    def _run(self, command: list[str]) -> None:
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-            while True:
-                if self._cancelled.is_set():
-                    process.kill()
-                    raise MVCNError("the export was cancelled")
-                try:
-                    errors = process.communicate(timeout=0.1)[1]
-                    break
-                except subprocess.TimeoutExpired:
-                    continue
-        if process.returncode:
-            raise MVCNError(errors.strip().rpartition("\n")[2].removeprefix("Error: ") or "the export failed")
+    def _answers(self, unknown_rate: float) -> dict[str, tuple[str, float, bool | None]]:
+        """By unsorted photo: its class, the probability of that, and the flag where the model can tell."""
+        if not (outcome := self.session.worker.outcome) or not outcome.classifier.classes.names:
+            return {}
+        pile, unknown = outcome.pile, set(outcome.pile.unknown(unknown_rate))
+        return {
+            photo: (label, probability, None if pile.familiarities is None else photo in unknown)
+            for photo, label, probability in zip(pile.photos, pile.labels, pile.probabilities, strict=True)
+        }
+
+
+def serve_command(model: Path) -> str:
+    return shlex.join(["mvcn", "serve", str(model), *["--trust-pickle"] * is_export(model)])

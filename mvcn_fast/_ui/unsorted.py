@@ -30,7 +30,7 @@ class Pile:
     @classmethod
     def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "Pile":
         assert classifier.head is not None
-        if not (classifier.classes.names and photos):
+        if not classifier.classes.names:
             return cls(photos, features, [""] * len(photos), [0.0] * len(photos), None)
         logits = classifier.head.logits(features)
         order, familiarity = labelling_order(logits), ready_to_answer(classifier)[2]

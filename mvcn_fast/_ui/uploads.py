@@ -65,8 +65,11 @@ class Uploads:
         found |= {file.path: Destination(refusal=TOO_LARGE) for file in kept if file.size > MOST_MEGABYTES * 10**6}
         return [found.get(file.path, Destination()) for file in files]
 
-    def add(self, step: str, role: str, label: str, name: str, content: bytes) -> bool:
-        """Whether the photo is new in that place. Where `name` ends in a box, only that is kept."""
+    def add(self, step: str, role: str, label: str, name: str, content: bytes, is_frame: bool = False) -> bool:
+        """Whether the photo is new in that place. Where `name` ends in a box, only that is kept.
+
+        The camera's frames of one step are a burst.
+        """
         session = self._session
         if len(session.lesson.places) >= MOST_PHOTOS:
             raise MVCNError(_TOO_MANY)
@@ -75,14 +78,16 @@ class Uploads:
             if box := name_and_box(name)[1]:
                 cropped(open_image(content), box).save(file := io.BytesIO(), "PNG")
                 name, content = f"{name}.png", file.getvalue()
-            photo = session.workspace.photos.add(name[-_LONGEST_NAME:], content, self._check_size)
+            photo = session.workspace.photos.add(
+                name[-_LONGEST_NAME:], content, self._check_size, step if is_frame else None
+            )
         with session.turn:
             place = session.lesson.places.get(photo)
             if place and (role == "unsorted" or place == (role, label)):
                 return False
             if place and place.role != "unsorted":
-                kind = "a test photo" if place.role == "test" else "a photo"
-                raise MVCNError(f"it is {kind} of “{place.label}” already, so move or remove it there")
+                where = "as a test photo of" if place.role == "test" else "to"
+                raise MVCNError(f"you have already added this photo {where} “{place.label}”, so it stays there")
             session.take([Entry(role, label, (photo,))], step)
         return True
 
@@ -94,7 +99,7 @@ class Uploads:
             needed = self._session.original.photo_size or database.note("photo size") or size
             database.set_note("photo size", needed)
         if size != tuple(needed):
-            raise MVCNError("this model does not resize its photos, and takes those of {} x {} pixels".format(*needed))
+            raise MVCNError("this model takes only photos of {} x {} pixels".format(*needed))
 
 
 def _may_hold_labels(file: Dropped) -> bool:
@@ -118,7 +123,11 @@ def _read(role: str, files: Sequence[Dropped]) -> dict[str, Destination]:
         except MVCNError as error:
             raise MVCNError(str(error).replace(f"{root}{os.sep}", "").replace(str(root), "the drop")) from error
     found = {
-        file.path: Destination(refusal="no folder or table gives its class" if _is_photo(file) else "not a photo")
+        file.path: Destination(
+            refusal="its class is not clear: put it in a folder with the class's name"
+            if _is_photo(file)
+            else "not a photo"
+        )
         for file in files
         if not _may_hold_labels(file)
     }

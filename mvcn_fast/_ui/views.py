@@ -1,11 +1,13 @@
 """What each part of the page shows, as JSON."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from mvcn_fast._ui import wording
+from mvcn_fast._ui.general_model import has_one
+from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
 from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.uploads import MOST_MEGABYTES, MOST_PHOTOS
@@ -39,22 +41,28 @@ def teach(session: Session) -> Json:
     for photo, label in lesson.photos("teach").items():
         photos.setdefault(label, []).append(photo)
     estimates = outcome.report.estimated_accuracy if outcome and outcome.report else {}
+    measured = {row["label"]: row for row in outcome.accuracy.classes} if outcome and outcome.accuracy else {}
     return {
         "classes": [
             {
                 "name": name,
                 "new": name in lesson.new_names,
                 "estimate": estimates.get(name),
+                "measured": measured.get(name),
                 "photos": _named(session, each),
             }
             for name, each in photos.items()
         ],
-        "second": {
-            "name": lesson.second_backbone or session.second_backbone,
-            "on": bool(lesson.second_backbone or lesson.base.second_width),
-            "fixed": bool(lesson.base.second_width or not lesson.base.classes.names),
-        },
+        "second": {"on": bool(lesson.second_backbone) or has_one(lesson.base), "fixed": has_one(lesson.base)},
     }
+
+
+def download(session: Session) -> Json | None:
+    """The second backbone's, where that has yet to begin."""
+    lesson = session.lesson
+    name = lesson.second_backbone or session.second_backbone
+    size = 0 if has_one(lesson.base) else session.worker.general_model(name).bytes_waiting
+    return {"bytes": size, "on": bool(lesson.second_backbone)} if size else None
 
 
 def see(session: Session) -> Json:
@@ -62,25 +70,29 @@ def see(session: Session) -> Json:
     report, accuracy = (outcome.report, outcome.accuracy) if outcome else (None, None)
     names = set(session.lesson.classes.names)
     shown: Json = {"report": None, "test": None, "testPhotos": list(tests), "strays": sorted({*tests.values()} - names)}
-    if report:
+    if outcome and report:
         shown["report"] = {
             "classes": [
                 {"name": name, "photos": report.images[name], "estimate": estimate}
                 for name, estimate in report.estimated_accuracy.items()
             ],
+            "earlier": [{"name": name, "estimate": estimate} for name, estimate in report.earlier_accuracy.items()],
             "accuracy": report.accuracy_range,
-            "loss": report.base_loss_range,
-            "likelyLoss": report.estimated_base_loss,
-            "atRisk": list(report.at_risk.items()),
-            "corrections": list(report.changes),
+            "hasBursts": outcome.judged is not outcome.classifier,
+            "loss": list(report.loss_lines()),
+            "notes": [*report.name_lines(), *(f"{change}." for change in report.changes)],
             "cautions": wording.cautions(report),
-            "next": wording.next_step(report, is_tested=accuracy is not None),
+            "suspects": _suspects(session, outcome),
+            "next": wording.next_step(outcome),
         }
+    if outcome and outcome.lesson is session.lesson and not session.worker.unread:
+        tested = sum(row["photos"] for row in accuracy.classes) if accuracy else 0
+        shown["remembered"] = sum(label in outcome.classifier.classes.names for label in tests.values()) - tested
     if accuracy:
         before = {row["label"]: row["before"] for row in accuracy.before["classes"]} if accuracy.before else {}
         new = [row for row in accuracy.classes if row["label"] not in before]  # not those added before this workspace
         shown["test"] = {
-            "new": 100 * sum(row["right"] for row in new) / sum(row["photos"] for row in new) if new else None,
+            "new": {key: sum(row[key] for row in new) for key in ("right", "photos")} if new else None,
             "compared": accuracy.before and {key: accuracy.before[key] for key in ("photos", "before", "after")},
             "classes": [{**row, "before": before.get(row["label"])} for row in accuracy.classes],
             "wrong": [{**row, **_named(session, [row["file"]])[0]} for row in accuracy.wrong],
@@ -88,11 +100,25 @@ def see(session: Session) -> Json:
     return shown
 
 
+def _suspects(session: Session, outcome: Outcome) -> list[Json]:
+    """Those that the user has not settled yet, each with the `photos` of its burst."""
+    assert outcome.report is not None
+    photos, lesson, bursts = session.workspace.photos, session.lesson, defaultdict(list)
+    for photo, label in lesson.photos("teach").items():
+        bursts[label, photos[photo].burst].append(photo)
+    return [
+        {**each, **_named(session, [each["file"]])[0], "photos": frames}
+        for each in outcome.report.suspect_labels
+        if each["file"] in (frames := bursts[each["label"], photos[each["file"]].burst])
+        and (each["file"], each["label"]) not in lesson.confirmed
+    ]
+
+
 def sort(session: Session, unknown_rate: float) -> Json:
     """The photos are in the order of labelling. Those that were labelled since the last outcome are left out."""
     outcome, unsorted = session.worker.outcome, session.lesson.photos("unsorted")
     if outcome is None:
-        return {"photos": [], "alike": []}
+        return {"photos": [], "alike": [], "cannotTell": ""}
     pile = outcome.pile
     alike, unknown = _alike(pile, unknown_rate), set(pile.unknown(unknown_rate))
     return {
@@ -108,6 +134,7 @@ def sort(session: Session, unknown_rate: float) -> Json:
             if photo in unsorted
         ],
         "alike": [left for group in alike if (left := [photo for photo in group if photo in unsorted])],
+        "cannotTell": wording.for_unknown_photos(outcome) if pile.familiarities is None else "",
     }
 
 

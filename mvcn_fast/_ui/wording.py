@@ -5,50 +5,68 @@ from collections.abc import Sequence
 from mvcn_fast._data.samples import abridge
 from mvcn_fast._model import report as advice
 from mvcn_fast._model.report import Report
+from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.workspace import Entry
 
+_SWITCH_ON = "switch on “Help from a general model” under Teach"
 _ADVICE = {
-    advice.TRY_SECOND_BACKBONE: (
-        "Switch on the second backbone, so that a general model looks at the photos too.",
-        "teach",
-    ),
-    advice.TRY_OLD_PHOTOS: ("Add two photos of each old class, so that it learns what sets them apart.", "teach"),
+    advice.TRY_SECOND_BACKBONE: (f"For better answers, {_SWITCH_ON}.", "teach"),
+    advice.TRY_OLD_PHOTOS: ("Add two photos of each old class, so that the model can tell old from new.", "teach"),
     advice.TRY_UNLABELLED: (
-        "Drop a few hundred unsorted photos. It learns from them even before you label any.",
+        "Drop a few hundred unsorted photos. The model learns from them even before you label any.",
         "sort",
     ),
 }
 _PLACED = {
     "teach": "Teach {}",
-    "test": "Add {} to the test",
-    "unsorted": "Add {} to the unsorted",
+    "test": "Add {} for testing",
+    "unsorted": "Add {} for sorting",
     "discard": "Remove {}",
+    "confirm": "Confirm the class of {}",
 }
 
 
-def next_step(report: Report, is_tested: bool) -> tuple[str, str]:
+def next_step(outcome: Outcome) -> tuple[str, str]:
     """What to do, and the part of the page in which to do it."""
-    if report.next_step in _ADVICE:
+    report = outcome.report
+    assert report is not None
+    is_tried = report.next_step == advice.TRY_SECOND_BACKBONE and outcome.lesson.second_backbone
+    if report.next_step in _ADVICE and not is_tried:
         return _ADVICE[report.next_step]
     if report.next_step:
         weakest = min(report.estimated_accuracy, key=lambda name: report.estimated_accuracy[name] or 0)
         return f"Add more photos, above all of “{weakest}”.", "teach"
-    if not is_tested:
-        return "Check it: drop some test photos below, which the model does not learn from.", "see"
-    return "Try it on your unsorted photos, and correct what it gets wrong.", "sort"
+    if outcome.accuracy is None:
+        return "Check the model: drop some test photos below. It does not learn from those.", "see"
+    return "Try the model on your unsorted photos, and correct what it gets wrong.", "sort"
 
 
 def cautions(report: Report) -> list[str]:
+    again = [f"{count} of “{name}”" for name, count in report.photos_needed_again.items()]
     return [
+        *[
+            "The general model has not seen the photos that you taught earlier, so their classes may get worse. "
+            f"Drop those photos on their classes again: {abridge(again, 50)}."
+        ]
+        * bool(again),
         *(f"“{a}” and “{b}” are hard to tell apart. More photos of both will help." for a, b in report.confusable),
-        *(f"One photo is in two classes: {abridge(list(group), 3)}." for group in report.conflicts[:5]),
+        *(f"The same photo is in two classes. Remove one: {abridge(list(each), 3)}." for each in report.conflicts[:5]),
         *(
-            f"These are copies of one photo, and count once: {abridge(list(each), 3)}."
+            f"These are copies of one photo, so they count only once: {abridge(list(each), 3)}."
             for each in report.duplicates[:5]
         ),
-        *["The model seems to have been trained on your photos of old classes, so it loses more on others."]
+        *["The model seems to know your photos of old classes from its training. Test it on photos that are new to it."]
         * report.base_photos_flatter,
     ]
+
+
+def for_unknown_photos(outcome: Outcome) -> str:
+    """Say what would let the model flag photos of no class."""
+    model = outcome.classifier
+    has_old = bool(model.classes.names) and not model.remembered().added.all()
+    needs = [_SWITCH_ON] * (has_old and not model.second_width and not outcome.lesson.second_backbone)
+    needs.append("teach three photos or more of " + ("every class, old ones too" if has_old else "two classes or more"))
+    return f"This model cannot yet tell when a photo belongs to none of its classes. For that, {', and '.join(needs)}."
 
 
 def title(entries: Sequence[Entry]) -> str:
@@ -57,15 +75,15 @@ def title(entries: Sequence[Entry]) -> str:
     if first.action in _PLACED:
         counted = f"{photos:,} photo{'s' * (photos != 1)}"
         if any(entry.action != first.action for entry in entries):
-            return f"Add {counted}, to teach and to test"
+            return f"Add {counted}, for teaching and for testing"
         names = _quoted([entry.name for entry in entries if entry.action == "teach"])
         return _PLACED[first.action].format(counted) + (f" as {names}" if names else "")
     return {
-        "name": f"Name the class “{first.name}”",
+        "name": f"Add the class “{first.name}”",
         "rename": f"Rename {_quoted(first.classes)} to “{first.name}”",
         "merge": f"Merge {_quoted(first.classes)} into “{first.name}”",
         "remove": f"Remove {_quoted(first.classes)}",
-        "second_backbone": f"Switch the second backbone {'on' if first.name else 'off'}",
+        "second_backbone": f"Switch help from a general model {'on' if first.name else 'off'}",
     }[first.action]
 
 

@@ -5,12 +5,12 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.second_backbone import with_second_backbone
+from mvcn_fast._ui.general_model import GeneralModel
 from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.outcome import Outcome, outcome_of
 from mvcn_fast._ui.source import Source
@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, workspace: Workspace, source: Source, original: Classifier, lesson: Lesson) -> None:
         self._workspace, self._source, self._original, self._lesson = workspace, source, original, lesson
         self._thread, self._turn = ThreadPoolExecutor(1, "mvcn-ui"), threading.Lock()
-        self._second_backbones: dict[str, Future[Classifier]] = {}
+        self._general_models: dict[str, GeneralModel] = {}
         self._joined: tuple[Classifier, str, Classifier] | None = None
         self._read, self._next_result, self._is_closed = 0, 0.0, False
         self.features = StoredFeatures(workspace)
@@ -41,6 +41,8 @@ class Worker:
         self.progress: Progress | None = None
         """None while it has nothing to do."""
         self.problem = ""
+        self.without_general = ""
+        """Why the model does without the second backbone that the lesson asks for."""
         self.is_stopped, self.unread = False, 0
         self.version = 0
         """It rises with each outcome or problem."""
@@ -59,7 +61,15 @@ class Worker:
 
     def resume(self) -> None:
         self.is_stopped, self.features.failed = False, {}
+        if self.without_general:
+            self._general_models = {}
         self.learn(self._lesson)
+
+    def general_model(self, name: str) -> GeneralModel:
+        with self._turn:
+            if name not in self._general_models:
+                self._general_models[name] = GeneralModel(self._source.other(name))
+            return self._general_models[name]
 
     def run(self, errand: Callable[[], T]) -> T:
         return self._thread.submit(errand).result()
@@ -102,44 +112,36 @@ class Worker:
             self.version += 1
             self._next_result = time.monotonic() + _SECONDS_BETWEEN_RESULTS
         if is_reading:
-            self.progress = Progress("Reading photos", self._read, self._read + len(unread))
+            self.progress = Progress("Looking at the photos", self._read, self._read + len(unread))
             self.features.compute(start, unread[:_PHOTOS_AT_ONCE])
             self._read += len(unread[:_PHOTOS_AT_ONCE])
         return is_reading
 
     def _start(self, lesson: Lesson) -> Classifier | None:
-        """None while the second backbone loads."""
+        """Return the lesson's base with its second backbone, or None while that loads."""
+        self.without_general = ""
         if not (name := lesson.second_backbone):
             return lesson.base
         if self._joined is None or self._joined[:2] != (lesson.base, name):
-            if name not in self._second_backbones:
-                source = replace(self._source, model=name, arch=None, labels=None, size=None, mean=None, std=None)
-                self._second_backbones[name] = _in_the_background(lambda: source.open(named=False))
-            self.progress = Progress("Loading the second backbone")
-            if not wait([self._second_backbones[name]], 0.1).done:
-                if self.is_stopped:
-                    raise MVCNError("the second backbone is not loaded yet")
+            general = self.general_model(name)
+            size = general.size.result() if (is_sized := general.size.done()) else None
+            if general.bytes_waiting and not lesson.photos("teach"):  # the page shows the download before it begins
+                return lesson.base
+            title = f"Downloading the general model ({size / 1e6:,.0f} MB)" if size else "Loading the general model"
+            self.progress = Progress(title)
+            awaited: Future[Any] = general.loaded if is_sized else general.size
+            if not wait([awaited], 0.1).done and self.is_stopped:
+                raise MVCNError("the general model has not loaded yet. You can switch it off under Teach")
+            if not (is_sized and general.loaded.done()):
                 return None
-            if self._second_backbones[name].exception():
-                self._second_backbones.pop(name).result()
-            self._joined = lesson.base, name, with_second_backbone(lesson.base, self._second_backbones[name].result())
+            try:
+                self._joined = lesson.base, name, with_second_backbone(lesson.base, general.loaded.result())
+            except (MVCNError, OSError) as error:
+                self.without_general = str(error)
+                return lesson.base
         return self._joined[2]
 
 
 def _differ(first: Lesson, second: Lesson) -> bool:
     """In more than the photos that a running drop of unsorted or test photos adds."""
     return first.base is not second.base or first.photos("teach") != second.photos("teach")
-
-
-def _in_the_background(function: Callable[[], T]) -> "Future[T]":
-    """A download cannot be interrupted, so it gets a thread that nothing has to wait for."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

@@ -4,15 +4,15 @@ import hashlib
 import io
 import json
 import os
+import re
 import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from filelock import FileLock, Timeout
 from PIL import Image
 
@@ -21,11 +21,12 @@ from mvcn_fast._data.images import has_image_suffix, open_image
 from mvcn_fast._data.pixels import LEAST_SIDE
 from mvcn_fast._errors import MVCNError
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS photos (id TEXT PRIMARY KEY, name TEXT, file TEXT, miniature BLOB);
+CREATE TABLE IF NOT EXISTS photos (id TEXT PRIMARY KEY, name TEXT, file TEXT);
+CREATE TABLE IF NOT EXISTS bursts (id TEXT PRIMARY KEY, burst TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS features (backbone TEXT, photo TEXT, floats BLOB NOT NULL, PRIMARY KEY (backbone, photo));
 CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY, step TEXT NOT NULL, entry TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS undone (position INTEGER PRIMARY KEY, step TEXT UNIQUE NOT NULL);
@@ -60,7 +61,6 @@ class Database:
             self._connection.close()
 
 
-PLACINGS = ("teach", "test", "unsorted", "discard")
 EDITS = ("rename", "merge", "remove")
 
 
@@ -108,7 +108,6 @@ class Journal:
 
 
 THUMBNAIL_SIDE = 320  # a tile's pixels on a sharp screen
-_MINIATURE_SIDE = 24  # all that `without_duplicates` looks at
 
 
 class Photo(NamedTuple):
@@ -116,13 +115,15 @@ class Photo(NamedTuple):
     """As the user knows it. It is never part of a path."""
     path: Path
     thumbnail: Path
-    miniature: np.ndarray
+    burst: str
+    """What the frames of one burst of the camera share. Any other photo has its own id."""
 
 
 class Photos(Mapping[str, Photo]):
     def __init__(self, folder: Path, database: Database) -> None:
         self._folder, self._database = folder, database
-        self._photos = {row[0]: self._photo(*row) for row in database.read("SELECT * FROM photos")}
+        rows = database.read("SELECT id, name, file, burst FROM photos LEFT JOIN bursts USING (id)")
+        self._photos = {row[0]: self._photo(*row) for row in rows}
 
     def __getitem__(self, photo: str) -> Photo:
         return self._photos[photo]
@@ -133,7 +134,7 @@ class Photos(Mapping[str, Photo]):
     def __len__(self) -> int:
         return len(self._photos)
 
-    def add(self, name: str, content: bytes, check: Callable[[Path], None]) -> str:
+    def add(self, name: str, content: bytes, check: Callable[[Path], None], burst: str | None = None) -> str:
         """The photo's id. What does not decode, or fails `check`, is not kept."""
         photo = hashlib.sha256(content).hexdigest()[:20]
         if (known := self._photos.get(photo)) and known.path.is_file() and known.thumbnail.is_file():
@@ -147,18 +148,17 @@ class Photos(Mapping[str, Photo]):
             except MVCNError as error:
                 raise MVCNError(str(error).removeprefix(f"Cannot read {draft}: ").rstrip(".")) from error
             check(draft)
-        miniature = image.resize((_MINIATURE_SIDE,) * 2, Image.Resampling.BILINEAR, reducing_gap=8)
-        row = photo, name, file, miniature.tobytes()
-        stored = self._photo(*row)
+        stored = self._photo(photo, name, file, burst)
         with replacing_file(stored.thumbnail) as draft:
             draft.write_bytes(as_jpeg(image, THUMBNAIL_SIDE))
-        self._database.write("REPLACE INTO photos VALUES (?, ?, ?, ?)", [row])
+        if burst:
+            self._database.write("REPLACE INTO bursts VALUES (?, ?)", [(photo, burst)])
+        self._database.write("REPLACE INTO photos (id, name, file) VALUES (?, ?, ?)", [(photo, name, file)])
         self._photos[photo] = stored
         return photo
 
-    def _photo(self, photo: str, name: str, file: str, miniature: bytes) -> Photo:
-        pixels = np.frombuffer(miniature, np.uint8).reshape(_MINIATURE_SIDE, _MINIATURE_SIDE, 3)
-        return Photo(name, self._folder / "photos" / file, self._folder / "thumbnails" / f"{photo}.jpg", pixels)
+    def _photo(self, photo: str, name: str, file: str, burst: str | None) -> Photo:
+        return Photo(name, self._folder / "photos" / file, self._folder / "thumbnails" / f"{photo}.jpg", burst or photo)
 
 
 def as_jpeg(image: Image.Image, side: int) -> bytes:
@@ -202,11 +202,6 @@ class Workspace:
             _write_private(file, secrets.token_urlsafe(32))
         return file.read_text().strip()
 
-    def link_to(self, address: str) -> str:
-        """A file's URI that leads a browser to `address`. A browser's arguments show in every user's process list."""
-        _write_private(file := self.folder / "open.html", f'<meta http-equiv="refresh" content="0;url={address}">')
-        return file.as_uri()
-
     def close(self) -> None:
         """One that was never served, as after a mistyped model, leaves nothing."""
         is_unused = not self.photos and not self.journal.steps() and not (self.folder / _TOKEN).exists()
@@ -222,6 +217,26 @@ class Workspace:
             return False
         names = {path.name for path in self.folder.iterdir() if not path.name.startswith(".")}
         return _DATABASE in names or names <= {_LOCK}
+
+
+def usual_workspace(model: str) -> Path:
+    return Path(re.sub(r"\W+", "_", Path(model).resolve().name).strip("_") + "_workspace")
+
+
+def earlier_work(folder: Path) -> tuple[dict[str, Any], int] | None:
+    """Return a workspace's note of its base and its number of photos, without taking it. None where it has no step."""
+    if not os.path.isfile(file := folder / _DATABASE):
+        return None
+    query = "SELECT value, (SELECT count(*) FROM photos) FROM notes, entries WHERE name = 'base' LIMIT 1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as connection:
+        return next(((json.loads(noted), photos) for noted, photos in connection.execute(query)), None)
+    return None
+
+
+def link_to(address: str, folder: Path) -> str:
+    """A file's URI that leads a browser to `address`. A browser's arguments show in every user's process list."""
+    _write_private(file := folder / "open.html", f'<meta http-equiv="refresh" content="0;url={address}">')
+    return file.as_uri()
 
 
 def _write_private(file: Path, text: str) -> None:

@@ -22,9 +22,12 @@ from mvcn_fast._head.task import Head
 from mvcn_fast._model.features import stream_plain
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._ui import session
+from mvcn_fast._ui.general_model import needs_one
 from mvcn_fast._ui.listening import listener
-from mvcn_fast._ui.server import server_for
+from mvcn_fast._ui.server import server_for, starting_server
 from mvcn_fast._ui.source import Source
+from mvcn_fast._ui.starting import Starts
 from mvcn_fast._ui.workspace import Workspace
 
 
@@ -59,7 +62,7 @@ class Client:
             raise Refused(error.code, json.loads(text)["error"] if text.startswith("{") else text) from None
         return json.loads(answer) if self.headers["Content-Type"] == "application/json" else answer
 
-    def drop(self, role, files, label=""):
+    def drop(self, role, files, label="", frame=False):
         """`files` are contents by path. Returns the step, and by path why a file was refused."""
         listed = [{"path": path, "size": len(content)} for path, content in files.items()]
         drop, refused = self.fetch("/api/drops", {"role": role, "label": label, "files": listed}), {}
@@ -71,16 +74,16 @@ class Client:
             if place["refusal"]:
                 refused[path] = place["refusal"]
             for each in [(place["role"], place["label"], path)] * bool(place["role"]) + place["boxes"]:
-                query = urlencode(dict(zip(("role", "label", "name"), each, strict=True)))
+                query = urlencode(dict(zip(("role", "label", "name"), each, strict=True), frame=frame))
                 try:
                     self.fetch(f"/api/drops/{drop['step']}?{query}", content)
                 except Refused as error:
                     refused[path] = str(error)
         return drop["step"], refused
 
-    def add(self, role, colour, indices=range(4), label=None):
+    def add(self, role, colour, indices=range(4), label=None, frame=False):
         files = {f"{colour} {index}.png": self.png(colour, index) for index in indices}
-        step, refused = self.drop(role, files, colour if label is None else label)
+        step, refused = self.drop(role, files, colour if label is None else label, frame)
         assert not refused
         return step
 
@@ -140,22 +143,37 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture
+def backbone(models, monkeypatch):
+    """The name of a model without classes."""
+    network, real = open_classifier(models / "base").network[:-1], Source.open
+    bare = open_classifier(network, vocab=[], transform=tiny_models.TO_TENSOR).with_head_found()
+    monkeypatch.setattr(Source, "open", lambda self, **options: bare if self.model == "bare" else real(self, **options))
+    return "bare"
+
+
+@pytest.fixture
 def serve(models, tmp_path, monkeypatch):
-    """Each call stops the server before it, and starts another on the same workspace."""
+    """Each call stops the server before it, and starts another on the same workspace.
+
+    No `model` gives the start page. The switch starts off, for speed, unless the test asks for it `as_shipped`.
+    """
     monkeypatch.chdir(tmp_path)
     with ExitStack() as running:
 
-        def start(model=models / "base", second=models / "second", port=0, **hints):
+        def start(model=models / "base", second=models / "second", port=0, as_shipped=False, **hints):
             running.close()
             listening = running.enter_context(listener(port))
-            workspace = running.enter_context(closing(Workspace(tmp_path / "work")))
-            server = running.enter_context(
-                server_for(workspace, Source(str(model), device="cpu", **hints), str(second))
-            )
+            monkeypatch.setattr(session, "needs_one", needs_one if as_shipped else lambda _: False)
+            source = Source(str(model or ""), device="cpu", **hints)
+            if model:
+                workspace = running.enter_context(closing(Workspace(tmp_path / "work")))
+                server = running.enter_context(server_for(workspace, source, str(second)))
+            else:
+                server = running.enter_context(starting_server(Starts(source, None), str(second), "secret"))
             thread = threading.Thread(target=server.run, args=[[listening]])
             thread.start()
             running.callback(thread.join)
             running.callback(setattr, server, "should_exit", True)
-            return Client(listening.getsockname()[1], workspace.token())
+            return Client(listening.getsockname()[1], server.token)
 
         yield start

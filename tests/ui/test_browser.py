@@ -1,11 +1,15 @@
-"""The four steps in Chromium."""
+"""The page in Chromium."""
 
 import json
 import os
 import shutil
+import zipfile
 
 import pytest
 from colours import photo, write_photos
+
+from mvcn_fast._head import estimates
+from mvcn_fast._ui import starting
 
 NAME = "<img src=x onerror=alert(1)>"
 
@@ -24,8 +28,9 @@ def playwright():
 
 @pytest.fixture(scope="module")
 def browser(playwright):
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=camera)
 
 
 @pytest.fixture
@@ -88,6 +93,83 @@ def files(folder, colour, indices):
     for index in indices:
         photo(colour, index).save(folder / f"{colour} {index}.png")
     return sorted(folder.glob(f"{colour} *"))
+
+
+def test_from_the_start_to_a_saved_model(serve, open_tab, expect, models, mvcn, tmp_path, monkeypatch):
+    monkeypatch.setattr(starting, "download_size", {"siglip": 813_000_000}.get)
+    tab = open_tab(serve(None, as_shipped=True))
+    expect(tab.get_by_role("region", name="I have no model yet")).to_contain_text("813 MB")
+    tab.get_by_label("Its folder, file or name").fill(str(models / "base"))
+    press(tab, "Open my model")
+    expect(tab.get_by_role("switch", name="Help from a general model")).to_be_checked()
+    tab.get_by_label("Name a new class").fill("pink")
+    press(tab, "Add class")
+    choose(tab, "Drop photos here", files(tmp_path, "pink", range(4)))
+    expect(tab.get_by_role("region", name="pink")).to_contain_text("4 photos · about")
+
+    go(tab, "See")
+    expect(tab.get_by_role("region", name="Have I done enough?").locator("li").last).to_contain_text("4 photos")
+    go(tab, "Sort")
+    choose(tab, "Choose photos", unsorted := files(tmp_path / "inbox", "pink", [8]) + files(tmp_path, "blue", [8]))
+    expect(tab.locator("#toasts")).to_contain_text("Added 2 photos")
+    tab.get_by_role("listbox", name="pink").get_by_role("option").click()
+    tab.keyboard.press("v")
+    expect(tab.get_by_role("region", name="Why this answer").locator("img[alt^=pink]")).to_have_count(3)
+    press(tab.get_by_role("dialog"), "Close")
+    tab.locator(".actions").get_by_role("button", name="Confirm").click()
+    expect(tab.get_by_role("option")).to_have_count(1)
+
+    go(tab, "Take away")
+    tab.get_by_label("Folder", exact=True).fill("mine")
+    press(tab, "Save")
+    expect(tab.get_by_role("region", name="Save the model")).to_contain_text(f"mvcn serve {tmp_path / 'mine'}")
+    answers = mvcn("predict", "mine", *unsorted, "--json")
+    assert {answer["predictions"][0]["label"] for answer in answers} == {"pink", "blue"}
+
+    tab = open_tab(serve(None))
+    press(tab, "Resume")
+    expect(tab.get_by_role("region", name="pink")).to_contain_text("5 photos")
+
+
+def test_the_camera_teaches_in_bursts_and_tries_the_model(serve, open_tab, expect):
+    server = serve()
+    server.step("name", name="toy")
+    tab = open_tab(server)
+    press(tab, "Teach toy from the camera")
+    card = tab.locator(".class")
+    for text in ("photos", "% right"):
+        assert "% right" not in card.text_content()
+        press(tab, "Take 8 photos")
+        expect(card).to_contain_text(text)
+        expect(tab.locator("#toasts")).to_contain_text("Added")
+        server.settled()
+    camera = tab.locator("video").evaluate_handle("(video) => video.srcObject")
+    tab.keyboard.press("Escape")
+    go(tab, "See")
+    assert not camera.evaluate("(stream) => stream.active")
+    photos = server.photos()
+    press(tab, "Try it on the camera")
+    expect(tab.locator(".live strong").first).to_have_text("toy")
+    assert server.photos() == photos and len(photos["toy"]) > 8
+
+
+def test_one_key_moves_a_suspect_photo_or_keeps_it(serve, open_tab, expect, monkeypatch):
+    def contradicted(memory, left_out):  # however unsure a model this small is
+        return [(at, row, 1.0) for at, row in enumerate(left_out.argmax(1).tolist()) if row != memory.labels[at]]
+
+    monkeypatch.setattr(estimates, "suspects", contradicted)
+    server = serve()
+    for colour, other in (("pink", "white"), ("white", "pink")):
+        server.add("teach", colour, range(8))
+        server.add("teach", other, [9], label=colour)
+    tab = open_tab(server, "see")
+    for count, key in ((2, "k"), (1, "m")):
+        expect(tab.locator(".suspect")).to_have_count(count)
+        wait(tab)
+        tab.wait_for_timeout(400)  # a quicker key is ignored
+        tab.keyboard.press(key)
+    expect(tab.locator(".suspect")).to_have_count(0)
+    assert sorted(map(len, server.photos().values())) == [8, 10]
 
 
 def test_teach(serve, open_tab, expect, tmp_path):
@@ -164,7 +246,9 @@ def test_see(serve, open_tab, expect, tmp_path):
     wrong.locator("img").click()
     expect(tab.locator(".preview")).to_have_js_property("naturalWidth", 48)
     press(tab, "Remove")
-    expect(wrong).to_contain_text("0 wrong photos")
+    expect(wrong).to_contain_text("0 wrong answers")
+    expect(tab.get_by_role("heading", level=2).first).to_have_text("Measured on test photos")
+    expect(tab.get_by_text("should get the right answer")).to_be_hidden()
 
 
 def test_sort(serve, open_tab, expect, tmp_path):
@@ -175,9 +259,10 @@ def test_sort(serve, open_tab, expect, tmp_path):
     choose(tab, "Choose a folder", tmp_path / "inbox")
     expect(tab.locator("#toasts")).to_contain_text("Added 41 photos")
     server.settled()
-    tab.get_by_role("slider").fill("0")
+    expect(tab.locator(".toolbar")).to_contain_text("cannot yet tell")
+    expect(tab.get_by_role("slider")).to_have_count(0)
 
-    press(tab, "Unknown")
+    press(tab, "Missing classes?")
     alike = tab.locator(".group").first
     expect(alike.locator("img[alt*=pink]")).to_have_count(6)
     for at, keys in ((0, []), (3, ["Shift"])):
@@ -206,13 +291,26 @@ def test_sort(serve, open_tab, expect, tmp_path):
         assert tab.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_the_slider_sets_unknown_photos_apart(serve, backbone, open_tab, expect):
+    server = serve(backbone)
+    for colour in ("red", "pink"):
+        server.add("teach", colour)
+    for colour in ("red", "green"):
+        server.add("unsorted", colour, [9])
+    assert [each["name"] for each in server.view("sort")["photos"] if each["isUnknown"]] == ["green 9.png"]
+    tab = open_tab(server, "sort")
+    for level, count in (("3", 1), ("0", 2)):
+        tab.get_by_role("slider").fill(level)
+        expect(tab.get_by_role("option")).to_have_count(count)
+
+
 def test_take_away(serve, open_tab, expect, mvcn, tmp_path):
     onnx = pytest.importorskip("onnx")
     server = serve()
     server.add("teach", "pink", label=NAME)
     tab = open_tab(server, "take")
-    expect(tab.locator("pre")).to_contain_text("mvcn add")
-    tab.get_by_label("Folder").fill("mine")
+    expect(tab.locator("pre").last).to_contain_text("mvcn add")
+    tab.get_by_label("Folder", exact=True).fill("mine")
     press(tab, "Save")
     expect(tab.locator(".done")).to_contain_text("Saved to")
     assert mvcn("predict", "mine", *files(tmp_path, "pink", [9]), "--json")[0]["predictions"][0]["label"] == NAME
@@ -223,7 +321,11 @@ def test_take_away(serve, open_tab, expect, mvcn, tmp_path):
     with tab.expect_download() as table:
         tab.get_by_role("link", name="Download CSV").click()
     assert table.value.path().read_text().count(NAME) == 4
+    with tab.expect_download() as folders:
+        tab.get_by_role("link", name="Download the folders").click()
+    assert len(zipfile.ZipFile(folders.value.path()).namelist()) == 4
     with tab.expect_download(timeout=300_000) as model:
         press(tab, "Download ONNX")
     notes = {note.key: note.value for note in onnx.load(model.value.path()).metadata_props}
     assert json.loads(notes["labels"]) == ["blue", "green", "red", NAME]
+    expect(tab.get_by_role("row", name="The ONNX file")).to_contain_text("MB")

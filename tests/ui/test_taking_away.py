@@ -6,13 +6,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import tiny_models
 from colours import photo
 from PIL import Image
 
-from mvcn_fast._ui import taking_away
+from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._ui import exporting
 
 ODD_NAMES = ["-rf $(x) 'a\"; b", "=cmd|../x, <b>"]
 
@@ -30,6 +33,8 @@ def check_same(mvcn, tmp_path):
                 expected["label"],
                 pytest.approx(expected["probability"], abs=2e-3),
             )
+            assert bool(answer["unknown"]) == expected["isUnknown"]
+            assert (answer["unknown"] is None) == bool(page.view("sort")["cannotTell"])
         assert any(0.05 < each["probability"] < 0.95 for each in shown.values())  # or any model would pass
 
     return check
@@ -67,7 +72,7 @@ def test_the_commands_and_the_saved_folder_give_the_model_of_the_page(serve, mvc
 
     commands, output = run_commands(page, mvcn)
     assert [words[1] for words in commands] == ["rename", "merge", "add"]
-    assert ("--revise-old" in commands[-1]) == with_second
+    assert any("--second-backbone" in word for word in commands[-1]) == with_second
     check_same(page, output)
     check_same(page, page.fetch("/api/save", {"folder": "saved"})["saved"])
 
@@ -137,17 +142,91 @@ def test_the_table_has_every_photo_and_no_formula(serve):
     ]
 
 
+def test_a_model_that_changed_meanwhile_is_not_saved_over(serve, models, colours, mvcn, refused, tmp_path):
+    base = shutil.copytree(models / "base", tmp_path / "mine")
+    page = serve(base)
+    page.add("teach", "pink")
+    page.settled()
+    mvcn("add", base, colours / "new", "-o", base, "--overwrite")
+    with refused("was changed outside this page"):
+        page.fetch("/api/save", {"folder": "mine", "overwrite": True})
+    assert "white" in open_classifier(base).classes.names and not (tmp_path / "work/original").exists()
+
+
+def test_the_work_goes_on_from_its_copy_when_the_saved_model_changes(serve, models, colours, mvcn, refused, tmp_path):
+    base = shutil.copytree(models / "base", tmp_path / "mine")
+    page = serve(base)
+    page.add("teach", "pink")
+    page.settled()
+    page.fetch("/api/save", {"folder": "mine", "overwrite": True})
+    mvcn("add", base, colours / "new", "-o", base, "--overwrite")
+    page = serve(base)
+    assert list(page.photos()) == ["pink"] and "white" not in page.overview()["names"]
+    with refused("was changed outside this page"):
+        page.fetch("/api/save", {"folder": "mine", "overwrite": True})
+
+
+def test_a_saved_model_remembers_no_removed_class_and_on_request_nothing(serve, tmp_path):
+    page = serve()
+    for colour in ("pink", "white"):
+        page.add("teach", colour)
+        page.add("unsorted", colour, [8, 9])
+    page.add("unsorted", "red", [0])
+    page.settled()
+    page.step("remove", classes=["pink", "red"])
+    page.settled()
+    whole, bare = (page.fetch("/api/save", {"folder": str(memory), "memory": memory}) for memory in (True, False))
+    model = open_classifier(whole["saved"]).with_head_found()
+    kept = [photo("white", index) for index in (0, 1, 2, 3, 8, 9)]
+    assert len(model.memory.labels) == 6 and (model.memory.find(plain_features(model, kept)) >= 0).all()
+    assert open_classifier(bare["saved"]).memory is None
+    assert shlex.split(whole["serve"]) == ["mvcn", "serve", whole["saved"]]
+
+
+def test_the_zip_has_a_safe_folder_for_each_class(serve):
+    page = serve()
+    page.drop("teach", {"a/1.png": page.png("pink"), "b/1.png": page.png("pink", 1)}, "../up")
+    page.add("unsorted", "green", [0])
+    page.add("test", "blue", [0])
+    page.settled()
+    whole, labelled = (zipfile.ZipFile(io.BytesIO(page.fetch(f"/api/photos.zip?answers={each}"))) for each in (1, 0))
+    assert set(labelled.namelist()) == {"_._up/1.png", "_._up/1 (2).png"}
+    assert set(whole.namelist()) == {*labelled.namelist(), "green/green 0.png"}
+    assert whole.read("green/green 0.png") == page.png("green")
+
+
+def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch, tmp_path):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(exporting.Exporting, "_run", lambda _, *arguments: mvcn(*arguments, "--json"))
+    page = serve()
+    for colour in ("pink", "red", "green", "blue"):
+        page.add("teach", colour)
+    assert not page.view("take")["canFlag"] and "general model" in page.view("sort")["cannotTell"]
+    page.step("second_backbone", on=True)
+    assert page.view("take")["canFlag"] and not page.view("sort")["cannotTell"]
+    with refused("needs 10 unsorted photos"):
+        page.fetch("/api/export", {"int8": True})
+    for colour in ("pink", "red"):
+        page.add("unsorted", colour, range(10, 16))
+    page.settled()
+    made = page.fetch("/api/export", {"int8": True, "familiarity": True})
+    assert (made["agreement"], made["photos"]) == (100, 6) and min(made["speeds"]) > 0
+    assert made["sizes"][0] == len(page.fetch("/api/model.onnx"))
+    answer = mvcn("predict", "work/model.onnx", next((tmp_path / "work/photos").iterdir()), "--json")[0]
+    assert answer["familiarity"] is not None
+
+
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):
     page, started, real = serve(), [], subprocess.Popen
 
     def endless(_, **options):
         started.append(real([sys.executable, "-c", "import time; time.sleep(100)"], **options))
-        assert page.fetch("/api/status")["progress"]["title"] == "Exporting to ONNX"
+        assert page.fetch("/api/status")["progress"]["title"] == "Making the ONNX file"
         page.fetch("/api/cancel", {})
         return started[0]
 
     page.settled()
-    monkeypatch.setattr(taking_away.subprocess, "Popen", endless)
+    monkeypatch.setattr(exporting.subprocess, "Popen", endless)
     with refused("cancelled"):
         page.fetch("/api/export", {})
     assert started[0].returncode not in (None, 0)

@@ -47,10 +47,8 @@ def test_the_least_certain_photo_comes_first(serve):
     assert next(iter(page.answers())) == "pink 0.png"
 
 
-def test_photos_of_missing_classes_are_grouped_even_by_a_model_without_classes(serve, models, monkeypatch):
-    backbone = open_classifier(open_classifier(models / "base").network[:-1], vocab=[], transform=tiny_models.TO_TENSOR)
-    monkeypatch.setattr(source, "open_classifier", lambda *_, **__: backbone)
-    page = serve()
+def test_photos_of_missing_classes_are_grouped_even_by_a_model_without_classes(serve, backbone):
+    page = serve(backbone)
     for colour in ("pink", "green", "white"):
         page.add("unsorted", colour)
     shown = page.view("sort")
@@ -62,6 +60,9 @@ def test_photos_of_missing_classes_are_grouped_even_by_a_model_without_classes(s
     assert "two or more" in page.view("take")["obstacle"] and page.view("see")["report"] is None
     page.add("teach", "green", range(4, 7))
     assert page.answers()["green 0.png"][0] == "green" and page.answers()["pink 0.png"][0] == "pink"
+    answers = page.answers()
+    page.step("second_backbone", on=True)
+    assert page.answers() != answers and page.answers()["pink 0.png"][0] == "pink"
 
 
 def test_each_backbone_sees_each_photo_once(serve, read_photos):
@@ -88,7 +89,7 @@ def test_reading_shows_progress_and_can_be_cancelled_and_continued(serve, refuse
     monkeypatch.setattr(stored_features, "stream_plain", held)
     monkeypatch.setattr(worker, "_PHOTOS_AT_ONCE", 1)
     page.add("teach", "pink")
-    assert is_reading.wait(60) and page.fetch("/api/status")["progress"]["title"] == "Reading photos"
+    assert is_reading.wait(60) and page.fetch("/api/status")["progress"]["title"] == "Looking at the photos"
     page.fetch("/api/cancel", {})
     may_go_on.set()
     assert page.settled()["unread"] == 3
@@ -168,18 +169,9 @@ def test_a_bad_file_is_named_and_the_rest_of_the_drop_goes_on(serve, tmp_path):
         "other.png",
         "loose.png",
     }
-    assert "of “pink” already" in reasons["all/white/other.png"] and str(tmp_path) not in str(reasons)
+    assert "already added this photo to “pink”" in reasons["all/white/other.png"] and str(tmp_path) not in str(reasons)
     assert page.photos() == {"pink": ["all/pink/good.png"]}
     assert len(list((tmp_path / "work/photos").iterdir())) == 1
-
-
-def test_a_second_backbone_that_does_not_load_is_an_error_that_an_undo_ends(serve, tmp_path):
-    page = serve(second=tmp_path / "missing.pth")
-    page.add("teach", "pink")
-    step = page.step("second_backbone", on=True)
-    assert "missing.pth does not exist" in page.settled()["problem"]
-    page.undo(step)
-    assert page.view("see")["report"]
 
 
 def test_a_lost_file_is_named_and_the_others_are_still_read(serve, tmp_path):
@@ -199,6 +191,7 @@ def test_a_killed_server_loses_nothing_and_frees_its_workspace(serve, models, cl
         "mvcn_fast",
         "ui",
         models / "base",
+        f"--second-backbone={models / 'second'}",
         "--no-browser",
         "--port",
         "0",
@@ -232,7 +225,7 @@ def test_a_workspace_refuses_a_model_with_other_classes(serve, models, tmp_path)
 def test_a_model_that_does_not_resize_takes_photos_of_one_size(serve, models, monkeypatch):
     network = open_classifier(models / "base").network
     model = open_classifier(network, vocab=tiny_models.OLD, transform=tiny_models.TO_TENSOR.transforms[-1])
-    monkeypatch.setattr(source, "open_classifier", lambda *_, **__: model)
+    monkeypatch.setattr(source, "open_any", lambda *_, **__: model)
     page = serve()
     page.add("teach", "pink")
     photo("pink").resize((30, 30)).save(file := io.BytesIO(), "PNG")

@@ -48,7 +48,11 @@ def test_other_users_see_neither_the_workspace_nor_the_token(mvcn, models, tmp_p
     opened, has_opened = [], threading.Event()
     monkeypatch.setattr(command.webbrowser, "open", lambda link: (opened.append(link), has_opened.set()))
     monkeypatch.setattr(Server, "run", lambda *_: has_opened.wait(30))
-    address = mvcn("ui", models / "base", "--port", 0, "--workspace", work).splitlines()[0].split()[-1]
+    address = (
+        mvcn("ui", models / "base", "--port", 0, "--workspace", work, "--second-backbone", models / "second")
+        .splitlines()[0]
+        .split()[-1]
+    )
     token, link = (work / "token").read_text(), Path(url2pathname(urlparse(opened[0]).path))
     assert len(token) > 40 and address.endswith(f"/?token={token}")
     assert token not in opened[0] and address in link.read_text()

@@ -1,6 +1,7 @@
 // What is going on, and what went wrong, under the page's header.
 
-import { button, counted, fill, h, sentence } from "./dom.js";
+import { button, counted, fill, h, megabytes, sentence } from "./dom.js";
+import { tryStep } from "./history.js";
 import { changes, refresh, request, state } from "./server.js";
 import { complain } from "./toasts.js";
 import { cancelUploads, uploads } from "./uploads.js";
@@ -26,19 +27,29 @@ function show() {
   }
 
   const unread = !work && status?.stopped && status.unread;
-  const facts = JSON.stringify([isOnline, status?.problem, unread, overview?.failed, uploads.refused.length]);
+  const { problem, download, withoutGeneral } = status ?? {};
+  const facts = JSON.stringify([isOnline, problem, download, withoutGeneral, unread, overview?.failed, uploads.refused.length]);
   if (facts === noted) return;
   noted = facts;
   const resume = (text) => button(text, () => tell("resume"), { kind: "link" });
   const dismiss = button("Dismiss", () => ((uploads.refused = []), show()), { kind: "link" });
   const refused = uploads.refused.map(({ path, message }) => `${path}: ${message}`);
+  const without = button("Do without it", () => tryStep({ action: "second_backbone", on: false }), { kind: "link" });
   fill(
     notes,
-    !isOnline && note("bad", "The server does not answer. Your work is safe: start mvcn ui again."),
-    status?.problem && note("bad", `The model could not be made. ${sentence(status.problem)}`, resume("Try again")),
-    unread && note("warning", `Stopped. The model has yet to read ${counted(unread, "photo")}.`, resume("Continue")),
+    !isOnline && note("bad", "mvcn ui has stopped. Your work is safe: start it again to go on."),
+    problem && note("bad", `The model could not learn. ${sentence(problem)}`, resume("Try again")),
+    download?.on &&
+      note(
+        "warning",
+        `A general model will help yours. Its download of ${megabytes(download.bytes)} begins when you teach the first photo.`,
+        without,
+      ),
+    withoutGeneral &&
+      note("warning", `Your model goes on without the general one. ${sentence(withoutGeneral)}`, resume("Try again"), without),
+    unread && note("warning", `Stopped. The model has not yet looked at ${counted(unread, "photo")}.`, resume("Continue")),
     listing(overview?.failed ?? [], "that the model cannot read", resume("Try again")),
-    listing(refused, "left out", dismiss),
+    listing(refused, "could not be added", dismiss),
   );
 }
 

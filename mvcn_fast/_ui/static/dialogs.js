@@ -1,6 +1,7 @@
-// Questions, and a photo at full size.
+// Questions, and a photo at full size with the reasons for its answer.
 
-import { button, h, sentence } from "./dom.js";
+import { button, fill, h, percent, sentence } from "./dom.js";
+import { request } from "./server.js";
 
 export function dialog(title, ...children) {
   const close = button("Close", () => element.close(), { kind: "icon", symbol: "close" });
@@ -42,8 +43,23 @@ export function ask({ title, text, value, verb, isDangerous, act }) {
 export function preview(photo, ...actions) {
   const buttons = actions.map(([text, act]) => button(text, () => (element.close(), act())));
   const image = h("img.preview", { src: `api/previews/${photo.id}`, alt: photo.name });
-  const element = dialog(photo.name, image, actions.length && h("div.row.end", {}, buttons));
+  const why = h("section.why", { "aria-label": "Why this answer" });
+  // A model without classes, or one that has not read the photo yet, has no answer to explain.
+  request(`why/${photo.id}`).then((reasons) => fill(why, reasons.map(reason)), () => why.remove());
+  const element = dialog(photo.name, image, why, actions.length && h("div.row.end", {}, buttons));
   element.classList.add("wide");
+}
+
+function reason({ label, probability, alike }, rank) {
+  const picture = ({ id, name }) => h("div.picture", { title: name }, h("img", { src: `api/thumbnails/${id}`, alt: name }));
+  const text = alike.length ? "It is most like these photos of yours:" : "No other photo of this class was taught here.";
+  return h(
+    "div",
+    {},
+    h("p", {}, rank ? "Second choice: " : "The model’s answer: ", h("strong", {}, label), `, ${percent(100 * probability)}`),
+    h("p.quiet", {}, text),
+    h("div.tiles.small", {}, alike.map(picture)),
+  );
 }
 
 const thumbnails = new Map();

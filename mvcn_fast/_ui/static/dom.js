@@ -30,10 +30,27 @@ export function button(text, onclick, { kind = "plain", symbol, ...properties } 
 export const heading = (title, lead) => h("div.heading", {}, h("h1", {}, title), h("p", {}, lead));
 export const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 export const percent = (value) => (value == null ? "–" : `${Math.round(value)}%`);
+export const about = (estimate) => 5 * Math.round(estimate / 5);
+export const megabytes = (bytes) => `${Math.max(Math.round(bytes / 1e6), 1).toLocaleString("en")} MB`;
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
+
+export function meter(value, kind = value >= 80 ? "good" : value >= 60 ? "fair" : "poor") {
+  return h("div.meter", {}, h(`i.${kind}`, { "--share": `${value}%` }), percent(value));
+}
+
+export function table(header, rows) {
+  const row = (tag) => (cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h(tag, {}, cell)),
+    );
+  return h("table", {}, h("thead", {}, row("th")(header)), h("tbody", {}, rows.map(row("td"))));
+}
 
 const ICONS = {
   add: "M12 5v14M5 12h14",
+  camera: "M3 8h4l2-3h6l2 3h4v11H3zM12 10a3 3 0 1 0 0 6 3 3 0 0 0 0-6",
   check: "M5 12.5l4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6L6 18",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",

@@ -13,14 +13,14 @@ export function rename(name, done) {
 }
 
 export function merge(classes, done) {
-  const caution = classes.every(isNew) ? "" : " Merge old classes only if they look alike, and test afterwards.";
+  const caution = classes.every(isNew) ? "" : " This works well only if they look alike, so test the model afterwards.";
   const text = `They become one class, with this name.${caution}`;
   ask({ title: `Merge ${named(classes)}`, text, value: classes[0], verb: "Merge", act: edit("merge", classes, done) });
 }
 
 export function remove(classes, done) {
   const text =
-    "The model will no longer give that answer. Any photos of it go to the unsorted ones. You can undo this.";
+    "The model will no longer give that answer. Its photos go back to Sort, and the model forgets them. You can undo this.";
   ask({
     title: `Remove ${named(classes)}?`,
     text,

@@ -1,18 +1,30 @@
-// Step 2: the report, and what test photos measure.
+// Step 2: what test photos measure, and what the taught ones let us estimate.
 
+import { tryOnCamera } from "./camera.js";
+import { curve } from "./curve.js";
 import { preview, thumbnail } from "./dialogs.js";
-import { button, counted, fill, h, heading, icon, percent } from "./dom.js";
+import { about, button, counted, fill, h, heading, icon, meter, percent, table } from "./dom.js";
 import { dropZone } from "./dropping.js";
 import { tryStep } from "./history.js";
 import { pickClass } from "./picker.js";
-import { state } from "./server.js";
+import { changes, state } from "./server.js";
+import { suspects } from "./suspects.js";
 
 const LISTED = 24;
 const STEP_NAMES = { teach: "Teach", sort: "Sort" };
 
 export function see() {
-  const [body, listed] = [h("div.stack"), {}];
-  let latest;
+  const [body, listed, doubts, enough] = [h("div.stack"), {}, suspects(), curve()];
+  const live = button("Try it on the camera", tryOnCamera, { symbol: "camera", hidden: true });
+  const estimated = h("div.stack");
+  const folded = h("details", {}, h("summary", {}, "The estimates from before the test"));
+  let latest, isCurveDue;
+
+  /** Not while the model is still changing. */
+  function onstatus() {
+    if (!body.isConnected) return changes.removeEventListener("status", onstatus);
+    if (isCurveDue && !state.status.progress) ((isCurveDue = false), enough.update());
+  }
 
   /** The first few of `items`, and a button for more. */
   function some(key, items, make) {
@@ -24,66 +36,70 @@ export function see() {
 
   function show(view) {
     latest = view;
-    fill(body, view.report ? estimates(view.report, some) : nothingYet(), testing(view, some));
+    const { report, test } = view;
+    live.hidden = !state.overview.names.length;
+    doubts.show(report?.suspects ?? []);
+    fill(estimated, report && estimates(report, some));
+    if (test) folded.append(estimated);
+    const notes = report ? [...report.cautions, ...report.notes] : [];
+    fill(
+      body,
+      report ? next(h("strong", {}, "Next: "), ...report.next) : nothingYet(),
+      test && testing(view, some),
+      doubts.element,
+      report && (test ? folded : estimated),
+      report && enough.element,
+      notes.length && h("section.card.stack", {}, h("h2", {}, "Worth knowing"), some("notes", notes, bullets)),
+      !test && testing(view, some),
+    );
+    isCurveDue = Boolean(report);
   }
 
-  return {
-    element: [heading("See", "How good the new classes are, what they cost the old ones, and what to do next."), body],
-    show,
-  };
+  changes.addEventListener("status", onstatus);
+  const lead = "How good the new classes are, what they cost the old ones, and what to do next.";
+  return { element: [h("div.row.opening", {}, heading("See", lead), live), body], show };
 }
 
 function nothingYet() {
   const text = state.overview.old ? "Nothing has been taught yet." : "This model needs photos of two classes or more.";
-  return h("section.card.next", {}, h("p.grow", {}, text), goTo("teach"));
+  return next(null, text, "teach");
 }
 
-function estimates({ classes, accuracy, loss, likelyLoss, atRisk, corrections, cautions, next }, some) {
-  const hasOld = state.overview.old > 0;
+function estimates({ classes, earlier, accuracy, hasBursts, loss }, some) {
+  const unknown = hasBursts ? "Needs a second burst" : "Needs a second photo";
+  const guess = (value, text) => (value == null ? h("span.quiet", {}, text) : meter(about(value)));
   const rows = (shown) =>
     table(
-      ["Class", "Photos", "Estimated accuracy"],
-      shown.map(({ name, photos, estimate }) => [
-        name,
-        `${photos}`,
-        estimate == null ? h("span.quiet", {}, "Needs a second photo") : meter(estimate),
-      ]),
+      ["Class", "Photos", "Right, roughly"],
+      shown.map(({ name, photos, estimate }) => [name, `${photos}`, guess(estimate, unknown)]),
     );
-  const risks = table(
-    ["Most at risk", "Photos that it may lose"],
-    atRisk.map(([name, share]) => [name, meter(share, "loss")]),
+  const earlierRows = (shown) =>
+    table(
+      ["Class", "Right, roughly"],
+      shown.map(({ name, estimate }) => [name, guess(estimate, "Not known")]),
+    );
+  const range = accuracy && `${5 * Math.floor(accuracy[0] / 5)} to ${5 * Math.ceil(accuracy[1] / 5)}%`;
+  const cards = [
+    classes.length && [
+      range ? figure("New classes", range, "of their photos should get the right answer.") : h("h2", {}, "New classes"),
+      some("estimates", classes, rows),
+      hasBursts && h("p.quiet", {}, "The photos of one burst are nearly the same, so here each burst counts as one."),
+    ],
+    loss.length && [
+      h("h2", {}, "Old classes"),
+      loss.map((line) => h("p", {}, line)),
+      h("p.quiet", {}, "A point is one photo in a hundred."),
+    ],
+    earlier.length && [h("h2", {}, "Classes that you added earlier"), some("earlier", earlier, earlierRows)],
+  ];
+  return h(
+    "div.pair.even",
+    {},
+    cards.map((parts) => parts && h("section.card.stack", {}, parts)),
   );
-  const newClasses = accuracy && [
-    figure(
-      "New classes",
-      `${Math.round(accuracy[0])} to ${percent(accuracy[1])}`,
-      "of their photos should get the right answer.",
-    ),
-    some("estimates", classes, rows),
-  ];
-  const oldClasses = hasOld &&
-    loss && [
-      figure(
-        "Old classes",
-        `${loss[0].toFixed(1)} to ${loss[1].toFixed(1)} points`,
-        `of accuracy may be lost, most likely ${likelyLoss.toFixed(1)}.`,
-      ),
-      atRisk.length ? risks : h("p.quiet", {}, "No old class stands out as at risk."),
-    ];
-  const notes = [...cautions, ...corrections.map((text) => `${text}.`)];
-  return [
-    h("section.card.next", {}, h("p.grow", {}, h("strong", {}, "Next: "), next[0]), goTo(next[1])),
-    newClasses &&
-      h(
-        "div.pair.even",
-        {},
-        [newClasses, oldClasses].map((part) => part && h("section.card.stack", {}, part)),
-      ),
-    notes.length && h("section.card.stack", {}, h("h2", {}, "Worth knowing"), some("notes", notes, bullets)),
-  ];
 }
 
-function testing({ test, testPhotos, strays }, some) {
+function testing({ test, testPhotos, strays, remembered }, some) {
   const zone = dropZone(
     { role: "test" },
     "Drop test photos, in a folder for each class",
@@ -91,23 +107,23 @@ function testing({ test, testPhotos, strays }, some) {
   );
   const clear = button("Remove them", () => tryStep({ action: "discard", photos: testPhotos }), { kind: "link" });
   const count = testPhotos.length ? [h("span.quiet", {}, counted(testPhotos.length, "test photo")), clear] : null;
+  const classes = `${strays.slice(0, 10).join(", ")}${strays[10] ? ", …" : "."}`;
+  const leftOut = [
+    strays.length && `Some test photos do not count, since the model has no such class: ${classes}`,
+    remembered > 0 && `The test leaves out ${counted(remembered, "photo")} that the model has learnt from.`,
+  ];
   return [
     h("div.title.section", {}, h("h2", {}, "Measured on test photos"), count),
-    zone,
-    strays.length &&
-      h(
-        "p.quiet",
-        {},
-        `Not counted, since the model has no such class: ${strays.slice(0, 10).join(", ")}${strays[10] ? ", …" : "."}`,
-      ),
     test && results(test, some),
+    leftOut.map((text) => text && h("p.quiet", {}, text)),
+    zone,
   ];
 }
 
 function results({ new: added, compared, classes, wrong }, some) {
   const rows = (shown) =>
     table(
-      ["Class", "Photos", "Before", "After"],
+      ["Class", "Photos", "Right before", "Right now"],
       shown.map((row) => [
         [row.label, " ", row.before == null && h("span.badge.new", {}, "new")],
         `${row.photos}`,
@@ -116,12 +132,13 @@ function results({ new: added, compared, classes, wrong }, some) {
       ]),
     );
   const figures = [
-    added != null && figure("New classes", percent(added), "of their test photos are right."),
+    added &&
+      figure("New classes", percent((100 * added.right) / added.photos), `right, of ${counted(added.photos, "photo")}.`),
     compared &&
       figure(
         "Old classes",
-        `${compared.before.toFixed(1)}% → ${compared.after.toFixed(1)}%`,
-        "before and after teaching.",
+        `${percent(compared.before)} → ${percent(compared.after)}`,
+        `right before teaching and now, of ${counted(compared.photos, "photo")}.`,
       ),
   ];
   const tiles = (shown) => h("div.tiles", {}, shown.map(wrongTile));
@@ -137,7 +154,7 @@ function results({ new: added, compared, classes, wrong }, some) {
     h(
       "section.card.stack",
       { "aria-label": "Wrong photos" },
-      h("h2", {}, counted(wrong.length, "wrong photo")),
+      h("h2", {}, counted(wrong.length, "wrong answer")),
       some("wrong", wrong, tiles),
     ),
   );
@@ -158,6 +175,7 @@ function wrongTile(photo) {
 }
 
 const goTo = (step) => STEP_NAMES[step] && h("a.button.primary", { href: `#${step}` }, STEP_NAMES[step], icon("next"));
+const next = (lead, text, step) => h("section.card.next", {}, h("p.grow", {}, lead, text), goTo(step));
 const bullets = (lines) =>
   h(
     "ul.bullets",
@@ -166,17 +184,3 @@ const bullets = (lines) =>
   );
 const figure = (title, value, text) =>
   h("div.figure", {}, h("h2", {}, title), h("b", {}, value), h("p.quiet", {}, text));
-
-function meter(value, kind = value >= 80 ? "good" : value >= 60 ? "fair" : "poor") {
-  return h("div.meter", {}, h(`i.${kind}`, { "--share": `${value}%` }), percent(value));
-}
-
-function table(header, rows) {
-  const row = (tag) => (cells) =>
-    h(
-      "tr",
-      {},
-      cells.map((cell) => h(tag, {}, cell)),
-    );
-  return h("table", {}, h("thead", {}, row("th")(header)), h("tbody", {}, rows.map(row("td"))));
-}

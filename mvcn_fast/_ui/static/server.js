@@ -13,12 +13,12 @@ export async function request(path, body, signal) {
   const asJson = () => ({ method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
   const sent = body instanceof Blob ? { method: "PUT", body } : body && asJson();
   const response = await fetch(`api/${path}`, { ...sent, signal }).catch(() => {
-    throw new Error(body instanceof Blob ? "it could not be sent" : "the server does not answer");
+    throw new Error(body instanceof Blob ? "it could not be sent" : "mvcn ui does not answer: is it still running?");
   });
   if (response.status === 401) location.reload(); // another workspace has this port now, and says how to get in
   const answer = await response.json().catch(() => ({}));
   if (response.ok) return answer;
-  throw Object.assign(new Error(answer.error ?? "the server failed: its terminal says why"), {
+  throw Object.assign(new Error(answer.error ?? "something went wrong: the window in which mvcn ui runs says what"), {
     status: response.status,
   });
 }
@@ -48,19 +48,21 @@ export async function refresh(isStale = false) {
   }
 }
 
+const versionOf = ({ version, download }) => `${version} ${download?.bytes}`;
+
 async function fetchState() {
   const [asked, address] = [view, view.address()];
   let answer;
   try {
     state.status = await request("status");
-    answer = state.status.version !== shownVersion && (await request(`views/${address}`));
+    answer = versionOf(state.status) !== shownVersion && (await request(`views/${address}`));
     state.isOnline = true;
   } catch {
     state.isOnline = false;
   }
   if (!answer || asked !== view || address !== view.address()) return;
   Object.assign(state, { status: answer.status, overview: answer.overview });
-  shownVersion = answer.status.version;
+  shownVersion = versionOf(answer.status);
   view.show(answer.view);
   changes.dispatchEvent(new Event("overview"));
 }

@@ -21,14 +21,15 @@ const KEYS = {
 };
 const GLANCE_MS = 300; // a key that comes sooner was meant for the photo that had the focus before
 const UNSORTED = { role: "unsorted" };
-const settings = { layout: "class", rate: 0.05, ...JSON.parse(localStorage.getItem("sort")) };
+export const settings = { layout: "class", rate: 0.05, ...JSON.parse(localStorage.getItem("sort")) };
 
 export function sort() {
   const [zone, switches, body] = [h("div"), h("div.segments", { role: "group" }), h("div.groups")];
   const bar = h("div.actions", { hidden: true });
   const selection = new Selection(body, showBar);
   const groups = new Groups({ redraw: draw, select: (tiles) => selection.toggleAll(tiles), name: correct });
-  const tools = h("div.toolbar", { hidden: true }, switches, rateSlider(), keyHelp());
+  const [slider, cannotTell] = [rateSlider(), h("p.quiet.instead")];
+  const tools = h("div.toolbar", { hidden: true }, switches, slider, cannotTell, keyHelp());
   let [latest, photos, swapped] = [null, new Map(), 0];
 
   function confirm(chosen) {
@@ -70,8 +71,10 @@ export function sort() {
       switches,
       choice("class", "By class"),
       choice("doubt", "Least certain first"),
-      choice("unknown", ["Unknown", unknown && h("span.badge", {}, `${unknown}`)]),
+      choice("unknown", [latest.cannotTell ? "Missing classes?" : "Unknown", unknown && h("span.badge", {}, `${unknown}`)]),
     );
+    [slider.hidden, cannotTell.hidden] = [Boolean(latest.cannotTell), !latest.cannotTell];
+    cannotTell.textContent = latest.cannotTell;
     tools.hidden = !photos.size || !state.overview.names.length;
 
     const { focused } = selection;
@@ -141,8 +144,8 @@ export function sort() {
 }
 
 const UNKNOWN_LEAD =
-  "The unknown photos, and the least familiar of the others. A group that looks alike may be a missing class.";
-const NONE_UNKNOWN = "No photo is unknown, and the least familiar ones do not look alike.";
+  "The model is least sure of these photos. Where several look alike, they may be of a class that it does not have yet.";
+const NONE_UNKNOWN = "Nothing points to a missing class: the photos that the model is least sure of do not look alike.";
 
 function remember(changed) {
   localStorage.setItem("sort", JSON.stringify(Object.assign(settings, changed)));
@@ -151,8 +154,8 @@ function remember(changed) {
 function rateSlider() {
   const oninput = ({ target }) => (remember({ rate: RATES[target.value] }), refresh(true));
   const range = { type: "range", min: 0, max: RATES.length - 1, value: RATES.indexOf(settings.rate) };
-  const title = "Further right finds more photos of missing classes, and sets more known ones apart too";
-  return h("label.slider", { title }, "Set apart as unknown: few", h("input", { ...range, oninput }), "many");
+  const title = "Further right finds more photos of missing classes, but also calls more ordinary photos unknown";
+  return h("label.slider", { title }, "Photos to call unknown: few", h("input", { ...range, oninput }), "many");
 }
 
 function keyHelp() {

@@ -1,8 +1,9 @@
 // Step 1: classes and their photos.
 
+import { teachFromCamera } from "./camera.js";
 import { classList } from "./class_list.js";
 import { preview, thumbnail } from "./dialogs.js";
-import { button, counted, fill, h, heading, percent } from "./dom.js";
+import { about, button, counted, fill, h, heading, megabytes } from "./dom.js";
 import { acceptDrops, choose, dropZone } from "./dropping.js";
 import { remove, rename } from "./edits.js";
 import { takeStep, tryStep } from "./history.js";
@@ -36,12 +37,15 @@ export function teach() {
     else await takeStep({ action: "name", name: wanted }).catch(complain);
   }
 
-  function card({ name, new: isNew, estimate, photos }) {
+  function card({ name, new: isNew, estimate, measured, photos }) {
     const [target, most] = [{ role: "teach", label: name }, listed.get(name) ?? FIRST_PHOTOS];
     const tool = (text, act, symbol) => button(text, act, { kind: "icon", symbol, "data-key": `${symbol} ${name}` });
-    const facts = [counted(photos.length, "photo"), estimate != null && `about ${percent(estimate)} right`];
+    const score = measured
+      ? `right on ${measured.right} of ${counted(measured.photos, "test photo")}`
+      : estimate != null && `about ${about(estimate)}% right`;
+    const facts = [counted(photos.length, "photo"), score];
     const more = () => (listed.set(name, most + MORE_PHOTOS), show(latest));
-    const add = button(photos.length ? "Add" : "Drop photos here, or choose some. Five go far.", () => choose(target), {
+    const add = button(photos.length ? "Add" : "Drop photos here, or choose some. Five are a good start.", () => choose(target), {
       kind: photos.length ? "slot" : "slot.wide",
       symbol: "add",
       "data-key": `add ${name}`,
@@ -56,6 +60,7 @@ export function teach() {
         h(isNew ? "span.badge.new" : "span.badge", {}, isNew ? "new" : "old"),
         h("span.quiet", {}, facts.filter(Boolean).join(" · ")),
       ),
+      tool(`Teach ${name} from the camera`, () => teachFromCamera(name), "camera"),
       tool(`Rename ${name}`, () => rename(name), "rename"),
       tool(`Remove the class ${name}`, () => remove([name]), "remove"),
     );
@@ -77,7 +82,7 @@ export function teach() {
     fill(zone, dropZone({ role: "teach" }, "Or drop a folder of class folders", "Each folder’s name becomes a class."));
     fill(cards, shown.map(card));
     fill(second, secondBackbone(view.second));
-    second.hidden = view.second.fixed && !view.second.on;
+    second.hidden = false;
     classes.show();
     const at = shown.findIndex(({ name }) => wanted && loosely(name) === loosely(wanted));
     if (at >= 0) (cards.children[at].querySelector(".slot").focus(), (wanted = null));
@@ -108,7 +113,7 @@ function tile(photo) {
   return h("div.tile", {}, picture, button(`Remove ${photo.name}`, discard, { kind: "icon", symbol: "close" }));
 }
 
-function secondBackbone({ name, on, fixed }) {
+function secondBackbone({ on, fixed }) {
   const onchange = ({ target }) =>
     takeStep({ action: "second_backbone", on: target.checked }).catch((error) => (complain(error), refresh(true)));
   const toggle = h("input.switch", {
@@ -119,8 +124,12 @@ function secondBackbone({ name, on, fixed }) {
     onchange,
     "data-key": "second",
   });
+  const size = state.status.download?.bytes;
   const text = fixed
-    ? "This model has one already, and its classes need it."
-    : `A general model looks at the photos too. New classes often gain much, and the model gets slower. The first use may download ${name}.`;
-  return [h("label.row", {}, h("h2.grow", {}, "Second backbone"), toggle), h("p.quiet", {}, text)];
+    ? "This model always has that help."
+    : "A large model that knows all kinds of things looks at your photos too. The answers are usually much better, and several times slower.";
+  return [
+    h("label.row", {}, h("h2.grow", {}, "Help from a general model"), toggle),
+    h("p.quiet", {}, text, size && ` It is a download of ${megabytes(size)}, once.`),
+  ];
 }

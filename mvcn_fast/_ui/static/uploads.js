@@ -57,7 +57,7 @@ async function send(files, target, signal) {
       try {
         if (refusal) throw new Error(refusal);
         for (const place of role ? [[role, label, path], ...boxes] : boxes) {
-          const query = new URLSearchParams({ role: place[0], label: place[1], name: place[2] });
+          const query = new URLSearchParams({ role: place[0], label: place[1], name: place[2], frame: Boolean(target.isBurst) });
           (await request(`drops/${step}?${query}`, file)).added ? added++ : known++;
         }
       } catch ({ message }) {
