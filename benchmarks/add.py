@@ -2,19 +2,19 @@
 
     MVCN_DATA=... python benchmarks/add.py [--accuracy]
 
-Prints Markdown tables, and exits non-zero if a target is missed. Imports and the download are not timed.
+Prints Markdown tables, and fails if time or memory falls behind its record. Imports and the download are not timed.
 """
 
 import argparse
 import os
 import resource
 import statistics
-import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
+import recorded
 import torch
 
 from mvcn_fast import MVCNCallback, add_classes, evaluate, load_classifier, novel_learner, ops
@@ -23,7 +23,6 @@ from mvcn_fast._benchmark.methods import Imprinting
 IMAGES = Path(os.environ["MVCN_DATA"], "images")
 SUPPORT = IMAGES / "five_flowers/train"
 PUBLISHED_PASSES, ROUNDS = 550, 5
-SPEED_UP, PEAK_GB = 50, 2.0
 
 
 def timed(function):
@@ -78,7 +77,8 @@ def speed():
     print(f"| published: the same with reading and augmenting, scaled | {loaded:.0f} | {loaded / seconds:.0f} |")
     print(f"\nPeak memory of the process: {peak:.2f} GB. {torch.get_num_threads()} threads.")
     print(f"The op ({ops.backend(images)}): {calls} calls, {1e3 * in_ops:.1f} ms, {in_ops / seconds:.2%} of the fit.")
-    return bare / seconds >= SPEED_UP and peak < PEAK_GB
+    recorded.check("times quicker than the published procedure", bare / seconds, 119, 50, slack=35)
+    recorded.check("peak GB", peak, 1.2, 2, slack=0.2, higher_is_better=False)
 
 
 def accuracy():
@@ -101,7 +101,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--accuracy", action="store_true", help="also score each method, which takes minutes")
     with_accuracy = parser.parse_args().accuracy
-    met = speed()
+    speed()
     if with_accuracy:
         accuracy()
-    sys.exit(0 if met else f"Missed: at least {SPEED_UP} times quicker, in under {PEAK_GB} GB")
+    recorded.finish()

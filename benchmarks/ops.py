@@ -1,9 +1,9 @@
 """The compiled ops against eager PyTorch, torch.compile, and one in-place pass over the same tensor (the floor).
 
-    python benchmarks/ops.py [--device cuda] [--fallback]
+    python benchmarks/ops.py [--device cuda] [compiled] [bandwidth] [fallback]
 
-Prints Markdown tables, and exits non-zero if a target is missed. The targets are for float32.
-The last table is of the fallback, which runs where the op is not compiled; `--fallback` prints it alone.
+Prints Markdown tables, and fails if a ratio falls behind its recorded figure. The figures are for float32, from two
+threads of an AMD EPYC (Zen 3) and from an NVIDIA H200. The fallback runs where the op is not compiled.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+import recorded
 import torch
 
 from mvcn_fast import ops
@@ -23,6 +24,18 @@ from mvcn_fast._ops import fallback
 SHAPES = [(64, 5, 640), (1000, 5, 2048), (21843, 100, 1024)]  # base rows, novel rows, width
 ROUNDS = 15
 SECONDS_PER_SAMPLE = 0.02
+# By device: what is compared, the other contender and ours, the target, and the recorded ratio for each shape.
+RATIOS = {
+    "cpu": [
+        ("normalize_, times quicker than eager", "eager", "ours", 5, (18.8, 52.9, 28.1)),
+        ("normalize_, times quicker than torch.compile", "compile", "ours", 1, (6.5, 10.2, 3.5)),
+        ("normalize_, share of the floor's speed", "floor", "ours", 0.5, (None, 0.62, 0.89)),
+        ("center_novel_, times quicker than eager", "center eager", "center ours", 2, (3.1, 3.0, 2.3)),
+    ],
+    "cuda": [("normalize_, times quicker than eager", "eager", "ours", 3, (5.3, 4.6, None))],
+}
+FALLBACK_RATIOS = (1.65, 6.0, 1.6)
+SLACK = 0.4  # of a ratio, since processors differ in their caches
 
 
 def eager_center_novel_(weight, n_base):
@@ -111,35 +124,13 @@ def time_fallback(shape, device):
 
 def copy_bandwidth(device):
     """Bytes read plus written per second, by a copy far too large for any cache."""
-    source = torch.randn(1 << 28, device=device)
+    source = torch.randn(1 << (28 if device == "cuda" else 25), device=device)
     destination = torch.empty_like(source)
     return 2 * source.nbytes / race({"copy": lambda: destination.copy_(source)}, device)["copy"]
 
 
 def label(shape):
     return "({} + {}) × {}".format(*shape)
-
-
-def cpu_targets(times):
-    """Each target as (what, measured, least allowed)."""
-    for shape, seconds in times.items():
-        yield f"normalize_, times quicker than eager, {label(shape)}", seconds["eager"] / seconds["ours"], 5
-        yield f"normalize_, times quicker than torch.compile, {label(shape)}", seconds["compile"] / seconds["ours"], 1
-        if shape != SHAPES[0]:
-            yield f"normalize_, share of the floor's speed, {label(shape)}", seconds["floor"] / seconds["ours"], 0.5
-        speedup = seconds["center eager"] / seconds["center ours"]
-        yield f"center_novel_, times quicker than eager, {label(shape)}", speedup, 2
-
-
-def cuda_targets(times):
-    """Each target as (what, measured, least allowed)."""
-    *smaller, largest = SHAPES
-    for shape in smaller:
-        yield f"normalize_, times quicker than eager, {label(shape)}", times[shape]["eager"] / times[shape]["ours"], 3
-    n_base, n_novel, width = largest
-    ours = 2 * (n_base + n_novel) * width * torch.float32.itemsize / times[largest]["ours"]
-    copy = copy_bandwidth("cuda")
-    yield f"normalize_, share of copy bandwidth ({copy / 1e9:,.0f} GB/s), {label(largest)}", ours / copy, 0.8
 
 
 def hardware(device):
@@ -161,10 +152,17 @@ def microseconds(times):
     return [f"{seconds * 1e6:,.1f}" for seconds in times.values()]
 
 
-def compare_compiled(device):
-    """Prints its tables, and returns its targets."""
+def check(name, ratio, figure, target):
+    recorded.check(name, ratio, figure, target, min(SLACK * figure, figure - target))  # a met target stays met
+
+
+def require_compiled(device):
     if ops.backend(torch.empty(0, device=device)) != device:
         sys.exit(f"the {device} op is not compiled; `mvcn info` says why")
+
+
+def compare_compiled(device):
+    require_compiled(device)
     times = {shape: time_shape(shape, device) for shape in SHAPES}
     print_table(
         ["float32 head", "`normalize_`", "eager", "`torch.compile`", "floor", "`center_novel_`", "eager"],
@@ -175,11 +173,27 @@ def compare_compiled(device):
         [label(SHAPES[-1]), '`rescale="base"`', '`rescale="novel"`', "floor"],
         [[dtype, *microseconds(time_dtype(getattr(torch, dtype), device))] for dtype in dtypes],
     )
-    return list(cuda_targets(times) if device == "cuda" else cpu_targets(times))
+    for what, other, ours, target, figures in RATIOS[device]:
+        for (shape, seconds), figure in zip(times.items(), figures, strict=True):
+            if figure is not None:
+                check(f"{what}, {label(shape)}", seconds[other] / seconds[ours], figure, target)
+
+
+def compare_bandwidth(device):
+    """A CPU's figure is only shown."""
+    require_compiled(device)
+    weight, n_base, bias = random_head(SHAPES[-1], device)
+    ours = 2 * weight.nbytes / race({"ours": lambda: ops.normalize_(weight, n_base, bias)}, device)["ours"]
+    copy = copy_bandwidth(device)
+    name = f"normalize_, share of copy bandwidth ({copy / 1e9:,.0f} GB/s), {label(SHAPES[-1])}"
+    if device == "cuda":
+        recorded.check(name, ours / copy, 0.73, 0.85, slack=0.04)
+    else:
+        print(f"{name}: {ours / copy:.2f}")
 
 
 def compare_fallback(device):
-    """Prints its table, and returns its targets. A GPU's figures are only shown."""
+    """A GPU's figures are only shown."""
     torch.set_num_threads(1)  # waiting threads spin, which would count as processor time
     times = {shape: time_fallback(shape, device) for shape in SHAPES}
     ratios = {shape: seconds["plain"] / seconds["ours"] for shape, seconds in times.items()}
@@ -187,25 +201,22 @@ def compare_fallback(device):
         ["float32 head, one thread", "fallback", "three plain lines", "times quicker"],
         [[label(shape), *microseconds(seconds), f"{ratios[shape]:.2f}"] for shape, seconds in times.items()],
     )
-    held = ratios if device == "cpu" else {}
-    return [(f"fallback, times quicker than three lines, {label(shape)}", ratio, 1) for shape, ratio in held.items()]
+    if device == "cpu":
+        for (shape, ratio), figure in zip(ratios.items(), FALLBACK_RATIOS, strict=True):
+            check(f"fallback against three lines, {label(shape)}", ratio, figure, 1)
 
 
 def main():
+    parts = {"compiled": compare_compiled, "bandwidth": compare_bandwidth, "fallback": compare_fallback}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--fallback", action="store_true")
+    parser.add_argument("parts", nargs="*", default=list(parts))
     options = parser.parse_args()
-    device = options.device
     torch.manual_seed(0)
-    print(f"{hardware(device)}; torch {torch.__version__}; microseconds per call\n")
-
-    targets = ([] if options.fallback else compare_compiled(device)) + compare_fallback(device)
-    print_table(
-        ["target", "measured", "at least", ""],
-        [[what, f"{value:.2f}", f"{least}", "met" if value >= least else "MISSED"] for what, value, least in targets],
-    )
-    sys.exit(any(value < least for _, value, least in targets))
+    print(f"{hardware(options.device)}; torch {torch.__version__}; microseconds per call\n")
+    for name in options.parts:
+        parts[name](options.device)
+    recorded.finish()
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python benchmarks/scale.py
 
-Prints a Markdown table, and exits non-zero if a target is missed. The backbone is small and imports are not timed,
-so that neither hides the cost of our own code. Linux only.
+Prints a Markdown table, and fails if either grows faster than recorded. The backbone is small and imports are not
+timed, so that neither hides the cost of our own code. Linux only.
 """
 
 import json
@@ -13,20 +13,21 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import recorded
 import timm
 from PIL import Image
 
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_classifier
 
-FEW, MANY, CLASSES, VIEWS, SIDE = 1_000, 10_000, 20, 4, 64
+FEW, MANY, CLASSES, SIDE = 1_000, 10_000, 20, 64
 TIME_RATIO = 12
-FEATURE_COPIES = 3  # the cache, and the solver's working copies
-BYTES_PER_NAME, NOISE_MB = 2_000, 30
+# By command: the recorded ratio of the times, and the recorded and the allowed growth of the peak in MB.
+RECORDED = {"add": (9.4, 205, 269), "predict": (9.2, 9, 48)}
 
 CHILD = """
 import contextlib, json, os, re, sys, time
-from mvcn_fast import add_classes, evaluate, save_classifier
+import mvcn_fast._model.opening
 from mvcn_fast._cli.app import app
 start = time.perf_counter()
 with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
@@ -36,13 +37,15 @@ print(json.dumps([time.perf_counter() - start, int(peak) * 1024 / 1e6]))
 """
 
 
-def write_images(folder, count):
-    rng = np.random.default_rng(0)
-    looks = rng.uniform(40, 215, (CLASSES, 4, 4, 3))
+def write_images(folder, count, classes=CLASSES, size=(128, 96), detail=4, name="kind"):
+    """Class folders of JPEGs, each a grid of `detail` by `detail` colours near those of its class."""
+    rng = np.random.default_rng(list(name.encode()))
+    looks = rng.uniform(40, 215, (classes, detail, detail, 3))
     for index in range(count):
-        (target := folder / f"kind {index % CLASSES}").mkdir(parents=True, exist_ok=True)
-        knots = (looks[index % CLASSES] + rng.uniform(-40, 40, (4, 4, 3))).astype(np.uint8)
-        Image.fromarray(knots).resize((128, 96)).save(target / f"{index}.jpg")
+        (target := folder / f"{name} {index % classes}").mkdir(parents=True, exist_ok=True)
+        knots = (looks[index % classes] + rng.uniform(-40, 40, (detail, detail, 3))).astype(np.uint8)
+        Image.fromarray(knots).resize(size).save(target / f"{index}.jpg")
+    return folder
 
 
 def measure(*arguments):
@@ -59,20 +62,18 @@ def main(root):
         "add": lambda count: measure("add", root / "base", root / str(count), "-o", root / f"model{count}"),
         "predict": lambda count: measure("predict", root / "base", root / str(count)),
     }
-    print(f"| command | s for {FEW:,} | s for {MANY:,} | ratio | peak MB for {FEW:,} | MB more | features, MB more |")
-    print("|---|" + "---:|" * 6)
-    met = True
-    for name, run in commands.items():
-        (short, low), (long, high) = run(FEW), run(MANY)
-        features = (MANY - FEW) * VIEWS * model.num_features * 4 / 1e6 if name == "add" else 0
-        allowed = FEATURE_COPIES * features + (MANY - FEW) * BYTES_PER_NAME / 1e6 + NOISE_MB
-        met &= long / short <= TIME_RATIO and high - low <= allowed
-        cells = [f"{value:.1f}" for value in (short, long, long / short)]
-        cells += [f"{value:.0f}" for value in (low, high - low, features)]
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
-    return met
+    print(f"| command | s for {FEW:,} | s for {MANY:,} | peak MB for {FEW:,} | for {MANY:,} |\n|---|" + "--:|" * 4)
+    found = {name: (run(FEW), run(MANY)) for name, run in commands.items()}
+    for name, ((short, low), (long, high)) in found.items():
+        print(f"| `{name}` | {short:.1f} | {long:.1f} | {low:.0f} | {high:.0f} |")
+    print()
+    for name, ((short, low), (long, high)) in found.items():
+        ratio, more, allowed = RECORDED[name]
+        recorded.check(f"{name}, times as long", long / short, ratio, TIME_RATIO, slack=2, higher_is_better=False)
+        recorded.check(f"{name}, MB more", high - low, more, allowed, slack=35, higher_is_better=False)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if main(Path(scratch)) else "Missed: time or memory grows faster than it may")
+        main(Path(scratch))
+    recorded.finish()

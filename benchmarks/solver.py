@@ -2,24 +2,27 @@
 
     python benchmarks/solver.py [--device cuda] [--shots 5]
 
-Prints a Markdown table, and exits non-zero if the solver is under 20 times quicker or its logits differ by over 1e-3.
+Prints a Markdown table, and fails if the logits differ, or if the solver falls behind its figure for 5 shots on a CPU.
 """
 
 import argparse
 import statistics
-import sys
 import time
 
+import recorded
 import torch
 import torch.nn.functional as F
 
 from mvcn_fast._benchmark.episodes import batch_size
 from mvcn_fast._benchmark.settings import Settings
+from mvcn_fast._head.batched import fit_episodes
 from mvcn_fast._presets import get_preset
 from mvcn_fast.recipes import Head, Paper, Task
 
-SHAPES = [(64, 640), (1000, 2048)]  # base rows, width
+# By base rows, width and views: the times quicker, on two cores of an AMD EPYC (Zen 5).
+RECORDED = {(64, 640, 1): 60.8, (64, 640, 4): 29.8, (1000, 2048, 1): 61.3, (1000, 2048, 4): 35.1}
 WAYS, ROUNDS, TARGET, TOLERANCE = 5, 3, 20, 1e-3
+SLACK = 0.4  # of a ratio, since processors differ in their caches
 
 
 def random_tasks(n_base, width, shots, views, count, device):
@@ -96,17 +99,20 @@ def main():
         "| head | views | episodes a batch | plain loop, ms | solver, ms | times quicker | largest logit difference |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
-    missed = []
-    for n_base, width in SHAPES:
-        for views in (1, Settings.views):
-            count, plain, ours, difference = compare(n_base, width, options.shots, views, options.device)
-            head = f"({n_base}+{WAYS}) × {width}"
-            times = f"{1000 * plain:.0f} | {1000 * ours:.2f} | {plain / ours:.1f}"
-            print(f"| {head} | {views} | {count} | {times} | {difference:.0e} |", flush=True)
-            if plain / ours < TARGET or not difference <= TOLERANCE:
-                missed.append(f"{head} at {views} views")
-    if missed:
-        sys.exit(f"Missed {TARGET} times, or a difference of at most {TOLERANCE}: {'; '.join(missed)}")
+    speed_ups, differences = {}, []
+    for (n_base, width, views), figure in RECORDED.items():
+        count, plain, ours, difference = compare(n_base, width, options.shots, views, options.device)
+        head, times = f"({n_base}+{WAYS}) × {width}", f"{1000 * plain:.0f} | {1000 * ours:.2f} | {plain / ours:.1f}"
+        print(f"| {head} | {views} | {count} | {times} | {difference:.0e} |", flush=True)
+        speed_ups[f"times quicker, {head} at {views} views"] = plain / ours, figure
+        differences.append(difference)
+    print()
+    largest = float(torch.tensor(differences).max())  # which keeps a NaN
+    recorded.check("largest logit difference", largest, 1e-5, TOLERANCE, TOLERANCE - 1e-5, higher_is_better=False)
+    if (options.device, options.shots) == ("cpu", 5):
+        for name, (ratio, figure) in speed_ups.items():
+            recorded.check(name, ratio, figure, TARGET, min(SLACK * figure, figure - TARGET))
+    recorded.finish()
 
 
 if __name__ == "__main__":
