@@ -11,6 +11,7 @@ from mvcn_fast._head import estimates
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.names import trust_in_names
 from mvcn_fast._head.solve import Solution, solve
+from mvcn_fast._model.class_texts import reads_names
 from mvcn_fast._model.network import LabelledNetwork
 
 TRY_SECOND_BACKBONE = (
@@ -225,7 +226,7 @@ def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, less
         if trust is None
         else estimates.gain(memory, solve(replace(memory, names=None)).left_out, left_out),
     )
-    return replace(report, next_step=_next_step(report, memory, is_general))
+    return replace(report, next_step=_next_step(report, memory, is_general, reads_names(model)))
 
 
 def photos_wanted_again(memory: Memory, names: Sequence[str]) -> str | None:
@@ -246,7 +247,7 @@ def _unseen_by_second(memory: Memory, names: Sequence[str]) -> dict[str, int]:
     return dict(Counter(names[row] for row in sorted(memory.labels[~memory.is_whole].tolist()) if row >= 0))
 
 
-def _next_step(report: Report, memory: Memory, is_general: bool) -> str | None:
+def _next_step(report: Report, memory: Memory, is_general: bool, has_text_half: bool) -> str | None:
     """Return None for a good result, and else the first untried step, in the order of their worth."""
     accuracies = {name: accuracy or 0 for name, accuracy in report.estimated_accuracy.items()}
     is_headless = bool(memory.added.all())
@@ -256,7 +257,7 @@ def _next_step(report: Report, memory: Memory, is_general: bool) -> str | None:
     if not accuracies or (is_safe and sum(accuracies.values()) / len(accuracies) >= _GOOD_ACCURACY):
         return None
     steps = {
-        TRY_SECOND_BACKBONE: not memory.second_width and memory.names is None,
+        TRY_SECOND_BACKBONE: not (memory.second_width or has_text_half),
         TRY_OLD_PHOTOS: not is_general and not memory.counts[~memory.added].any(),
         TRY_UNLABELLED: not (memory.labels < 0).any(),
         TRY_REVISING: not is_safe and not memory.revises_old,
