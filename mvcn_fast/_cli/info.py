@@ -52,18 +52,21 @@ def _model(model: str, hints: dict[str, Any], json: bool) -> None:
 
     classifier = open_model(model, "cpu", **hints)
     counts, added = photo_counts(classifier.history), set(classifier.classes.added)
-    classes = [(name, row in added, counts.get(name) or None) for row, name in enumerate(classifier.classes.names)]
+    described = classifier.classes.descriptions
+    classes: list[dict[str, Any]] = [
+        {"label": name, "added": row in added, "photos": counts.get(name) or None, "description": described.get(row)}
+        for row, name in enumerate(classifier.classes.names)
+    ]
     if json:
-        listed = [{"label": name, "added": is_added, "photos": photos} for name, is_added, photos in classes]
         history = [asdict(change) for change in classifier.history]
-        return print_json({"classes": listed, "second_backbone": classifier.second_width > 0, "history": history})
+        return print_json({"classes": classes, "second_backbone": classifier.second_width > 0, "history": history})
     lines = [
         f"{len(classes)} classes, {len(added)} of them added"
         + ", and a second backbone" * (classifier.second_width > 0)
     ]
-    lines += table(
-        ["Class", "Added", "Photos"], [[name, "yes" * new, str(photos or "")] for name, new, photos in classes]
-    )
+    rows = [[each["label"], "yes" * each["added"], str(each["photos"] or "")] for each in classes]
+    lines += table(["Class", "Added", "Photos"], rows)
+    lines += table(["Class", "Description"], [[classes[row]["label"], described[row]] for row in sorted(described)])
     lines += table(["", "Change"], [[str(number), str(change)] for number, change in enumerate(classifier.history, 1)])
     print(*map(one_line, lines), sep="\n")
 

@@ -13,6 +13,7 @@ from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
 from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._model.assumptions import check_assumed_preprocessing
 from mvcn_fast._model.classes import Change, Classes, later_name
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.predicting import predict
@@ -74,6 +75,9 @@ def evaluate(
     """The samples' labels are spelt as the classifier's. Another `predict` may answer from stored features."""
     if isinstance(classifier, Exported) and "added" not in classifier.metadata:
         warnings.warn(f"{classifier.path} does not say which classes are new, so all count as old", stacklevel=3)
+    for model in (classifier, before):
+        if isinstance(model, Classifier) and predict is answers:  # stored features cannot try another preprocessing
+            check_assumed_preprocessing(model, samples)
     shared = {} if before is None else _shared_classes(before, classifier, samples)
     now = dict(enumerate(predict(classifier, [sample.image for sample in samples])))
     known = set(shared.values())

@@ -13,8 +13,8 @@ from PIL import Image
 from tiny_models import OLD, TO_TENSOR, timm_model, weights_file
 from torch import nn
 
-from mvcn_fast import MVCNError, load_classifier
-from mvcn_fast._data.samples import Sample
+from mvcn_fast import MVCNError, evaluate, load_classifier
+from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.view import classifier_of
 from mvcn_fast._model.assumptions import check_assumed_preprocessing
 from mvcn_fast._model.folder import save_folder
@@ -72,6 +72,8 @@ def test_photos_that_contradict_the_normalisation_refuse_it(tmp_path):
     for assumed in (open_classifier(file, **hints), classifier_of(load_classifier(file, **hints))):
         with pytest.raises(MVCNError, match=r"10 of 30 .* 30 with --mean 0,0,0 --std 1,1,1"):
             check_assumed_preprocessing(assumed, samples)
+    with pytest.raises(MVCNError, match="contradict"):
+        evaluate(load_classifier(file, **hints), Split([], samples[:-1]))
     check_assumed_preprocessing(open_classifier(file, **hints), samples[:3])  # too few to tell
     check_assumed_preprocessing(open_classifier(file, mean=[0.5], std=[0.2], **hints), samples)  # the user's word
 
