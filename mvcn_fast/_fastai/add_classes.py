@@ -23,7 +23,7 @@ from mvcn_fast._progress import progress
 
 def add_classes(
     base: AnyModel,
-    data: Any,
+    data: Any = None,
     recipe: str | Recipe = "auto",
     *,
     base_data: Any = None,

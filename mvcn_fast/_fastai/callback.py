@@ -13,8 +13,8 @@ from mvcn_fast._fastai.view import find_callback
 from mvcn_fast._head.fit import get_recipe
 from mvcn_fast._head.recipe import Recipe, overrides
 from mvcn_fast._head.task import Head
+from mvcn_fast._model.fit import Fit
 from mvcn_fast._model.layers import LinearHead
-from mvcn_fast._model.teaching import Fit
 
 
 class MVCNCallback(Freezing):

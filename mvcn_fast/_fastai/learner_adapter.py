@@ -1,5 +1,6 @@
 """The adapter for a fastai Learner, live or exported."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,8 +12,9 @@ from fastai.losses import BCEWithLogitsLossFlat
 from torch import nn
 
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._fastai.learner_transforms import NoPhotos
 from mvcn_fast._fastai.loaders import has_transform, is_multi_label
-from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._fastai.view import carried, classifier_of
 from mvcn_fast._model.adapters import Adapter, Hints, Opened
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.files import check_downloaded
@@ -35,9 +37,11 @@ class LearnerAdapter(Adapter):
         if not isinstance(source, Learner):
             return None
         refuse_multi_label(source)
-        found = classifier_of(source)
+        found, known = classifier_of(source), carried(source)
+        if known and not any(isinstance(each.preprocessing, NoPhotos) for each in (known, found)):  # `dls` may be new
+            found = replace(found, preprocessing=known.preprocessing).with_preprocessing(found.preprocessing)
         network, classes = private_copy(found.network), found.classes if found.classes.names else None
-        past = {name: getattr(found, name) for name in ("memory", "keeps_memory", "history", "stamps")}
+        past = {name: getattr(found, name) for name in ("memory", "keeps_memory", "settings", "history", "stamps")}
         return Opened(network, classes, found.preprocessing, found.photo_size, past)
 
 

@@ -23,8 +23,9 @@ from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.features import DEFAULT_VIEWS, Features, fingerprint, plain_features
+from mvcn_fast._model.fit import Fit
 from mvcn_fast._model.layers import LinearHead, find_head
-from mvcn_fast._model.teaching import Fit, Photos, Round
+from mvcn_fast._model.teaching import Photos, Round
 
 
 @dataclass(eq=False)
@@ -59,7 +60,7 @@ def fit_of(
         )
     _, old, unlabelled = state.further
     if base_data is not None:
-        given = Photos.of([], begun.among_old(read_old_photos(base_data, model.classes, **reading)), [])
+        given = begun.photos([], read_old_photos(base_data, model.classes, **reading))
         photos = replace(photos, old=given.old, copies=Copies(*map(add, photos.copies, given.copies)))
         old = begun.features(photos.old, plain_features)
 

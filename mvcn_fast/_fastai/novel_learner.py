@@ -25,7 +25,7 @@ from mvcn_fast._model.features import DEFAULT_VIEWS
 from mvcn_fast._model.opening import for_one_size
 from mvcn_fast._model.preprocessing import Augmentation, Transform
 from mvcn_fast._model.second_backbone import with_second_backbone
-from mvcn_fast._model.teaching import Options, Photos, Round
+from mvcn_fast._model.teaching import Options, Round
 
 
 @fork_rng(devices=[])  # building a model and trying the augmentation both draw numbers
@@ -126,10 +126,10 @@ def novel_learner(
     )
     begun = Round.of(old, {sample.label for sample in split.train}, options)
     grown = begun.model
-    old_photos = [] if base_data is None else begun.among_old(read_old_photos(base_data, grown.classes, **reading))
-    check_assumed_preprocessing(first, old_photos)
+    old_photos = [] if base_data is None else read_old_photos(base_data, grown.classes, **reading)
     unsorted = [] if unlabelled is None else readable_images(unlabelled, skip_unreadable)
-    photos = Photos.of(grown.classes.respelt(split.train), old_photos, unsorted)
+    photos = begun.photos(split.train, old_photos, unsorted)
+    check_assumed_preprocessing(first, photos.old)
 
     transforms = transforms_for(grown.preprocessing)
     transforms.opening[0].columns = columns_for(data, split.layout, fn_col, label_col, folder, transforms.columns)

@@ -11,10 +11,11 @@ from mvcn_fast._data.samples import Sample
 from mvcn_fast._head.mvcn import Auto
 from mvcn_fast._model import edits, predicting
 from mvcn_fast._model.features import FeaturesOf, plain_features
+from mvcn_fast._model.fit import Fit
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.report import Report
-from mvcn_fast._model.teaching import Fit, Options, Photos, Round
+from mvcn_fast._model.teaching import Options, Round
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,7 @@ class Classifier(LabelledNetwork):
     ) -> tuple["Classifier", Report]:
         """Remember the photos, and solve the head again. `old` are those of `base_data`."""
         begun = Round.of(self, {sample.label for sample in photos}, options)
-        new, old = map(begun.model.classes.respelt, (photos, old))
-        given = Photos.of(new, begun.among_old(old), unlabelled)
+        given = begun.photos(photos, old, unlabelled)
         labelled = begun.features(given.new, features_of), begun.features(given.old, features_of)
         fit = Fit(begun, recipe, given, *labelled, features_of(begun.model, unlabelled))
         return fit.conclude(fit.train(), keep_statistics)

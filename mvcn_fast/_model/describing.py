@@ -61,6 +61,18 @@ def timm_config(preprocessing: Preprocessing, photo_size: tuple[int, int] | None
     return configs[best] if errors[best] < 1 / 255 else None
 
 
+def prepare_alike(first: Preprocessing, second: Preprocessing, photo_size: tuple[int, int] | None = None) -> bool:
+    """Whether both give the same input, as closely as `steps_for` describes one."""
+    image = probe_image(photo_size or (720, 240))
+    with torch.random.fork_rng(devices=[]):  # so that random ones draw alike
+        ours = first(image)
+    with torch.random.fork_rng(devices=[]):
+        theirs, (black, white) = second(image), black_and_white(first)
+    return ours.shape == theirs.shape and bool(
+        (ours - theirs).abs().float().mean() <= (white - black).abs().max() / 255
+    )
+
+
 def _geometries(shape: torch.Size) -> Iterator[dict[str, Any]]:
     side = shape[-1]
     resized_sides = range(side, side * 4 // 3 + 1)

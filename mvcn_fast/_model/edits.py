@@ -66,6 +66,10 @@ def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
         [row for row in range(len(base.classes.names)) if row not in others],
     )
     classes = replace(base.classes, added=[row for row in base.classes.added if row != target or is_added])
+    if not known:  # the words for one part do not describe the whole
+        classes = replace(
+            classes, descriptions={row: text for row, text in classes.descriptions.items() if row != target}
+        )
     classes = classes.aliased(others, target).only(kept).renamed({kept.index(target): name})
     memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target])
     change = Change("merge", {base.classes.names[row]: 0 for row in rows}, name)

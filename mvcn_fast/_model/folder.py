@@ -135,8 +135,9 @@ def _read(folder: Path, hints: Hints) -> Opened:
         raise ValueError("its added rows do not fit its classes")
     has_statistics = STATISTICS in record.get("sha256", {}) and (folder / STATISTICS).exists()
     tensors, memory = read_tensors(folder / STATISTICS) if has_statistics else {}, None
+    settings = record.get("settings", {})
     if tensors and record["format_version"] > 2:
-        memory, tensors = Memory.from_tensors(tensors, record["second_width"], Settings(**record["settings"])), {}
+        memory, tensors = Memory.from_tensors(tensors, record["second_width"], Settings(**settings)), {}
     descriptions = {int(row): text for row, text in record.get("descriptions", {}).items()}
     return Opened(
         opened.network,
@@ -145,6 +146,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
         tuple(record["photo_size"]) if "photo_size" in record else None,
         past={
             "memory": memory,
+            "settings": settings,
             "keeps_memory": record.get(
                 "keep_statistics", not record["added"] or STATISTICS in record.get("sha256", {})
             ),
@@ -191,7 +193,8 @@ def _write_record(classifier: LabelledNetwork, folder: Path) -> None:
     record: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "keep_statistics": classifier.keeps_memory,
-        **({"settings": asdict(memory.settings), "second_width": memory.second_width} if memory else {}),
+        "settings": asdict(memory.settings) if memory else dict(classifier.settings),
+        "second_width": classifier.second_width,
         "descriptions": dict(classifier.classes.descriptions),
         "added": list(classifier.classes.added),
         "aliases": dict(classifier.classes.aliases),

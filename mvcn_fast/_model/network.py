@@ -1,20 +1,22 @@
 """All that a classifier consists of: a network, its input, its classes, and what it was taught."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.memory import Memory
+from mvcn_fast._head.memory import Memory, Settings
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Change, Classes
+from mvcn_fast._model.describing import prepare_alike
 from mvcn_fast._model.layers import LinearHead, find_head
 from mvcn_fast._model.preprocessing import Preprocessing, probe_image
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
@@ -39,6 +41,8 @@ class LabelledNetwork:
     memory: Memory | None = None
     """What `head` was solved from. None where nothing was taught, or nothing was kept."""
     keeps_memory: bool = True
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of the last `Settings`, since the user's choices outlast the memory."""
     history: Sequence[Change] = ()
     stamps: dict[Path, str] = field(default_factory=dict)
     """The folders that it was read from or saved to, as they were then. All the values made from it share this."""
@@ -55,7 +59,7 @@ class LabelledNetwork:
     def remembered(self) -> Memory:
         """Return the memory, or else that of a head in which every row is an original one."""
         assert self.head is not None
-        return self.memory or Memory.of(self.head, self.second_width)
+        return self.memory or replace(Memory.of(self.head, self.second_width), settings=Settings(**self.settings))
 
     def example(self) -> Tensor:
         """A batch of one input."""
@@ -71,6 +75,21 @@ class LabelledNetwork:
         layers = [name.removeprefix("first.") for name in self.head_layers]
         classes = Classes(self.classes.names)
         return LabelledNetwork(self.network.first, self.preprocessing, classes, None, layers, self.photo_size)
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """The answers stay, but features of photos that were prepared otherwise cannot be solved with new ones."""
+        if (
+            self.memory
+            and len(self.memory.labels)
+            and not prepare_alike(self.preprocessing, preprocessing, self.photo_size)
+        ):
+            warnings.warn(
+                "Photos are now prepared otherwise than those that the model learnt from, so it no longer remembers "
+                "them, and later changes take every class as an original one. To keep them, use its own transform.",
+                stacklevel=2,
+            )
+            return replace(self, preprocessing=preprocessing, memory=None)
+        return replace(self, preprocessing=preprocessing)
 
     def with_head_found(self, example: Tensor | None = None) -> Self:
         """Raises where the network's output is not that of a linear layer."""

@@ -45,23 +45,22 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in network.parameters()):
         network.float()  # new rows need the precision, and a CPU is slow without it
 
-    classes = opened.classes
-    if hints.vocab is not None:
-        classes = replace(named_classes(hints.vocab), added=classes.added if classes else ())
-    classifier = Classifier(
-        network,
-        _preprocessing(opened, hints.transform),
-        classes or Classes([]),
-        **opened.past,
-        photo_size=opened.photo_size if hints.transform is None else None,
+    preprocessing = _preprocessing(opened, hints.transform)
+    own = opened.preprocessing or preprocessing, opened.classes or Classes([])
+    classifier = with_statistics(
+        Classifier(network, *own, photo_size=opened.photo_size, **opened.past), opened.statistics
     )
-    classifier = with_statistics(classifier, opened.statistics)
+    if hints.transform is not None:
+        classifier = replace(classifier.with_preprocessing(preprocessing), photo_size=None)
+    if hints.vocab is not None:
+        classifier = _with_vocab(classifier, hints.vocab)
+    classes = classifier.classes
     has_placeholder = opened.classes is not None and not opened.classes.names
     if has_placeholder and classifier.classes.names:
         raise MVCNError("this model is a backbone, with no classes to name: leave out `vocab=` (--labels)")
     if not named:
         return classifier
-    if classes is None:
+    if opened.classes is None and hints.vocab is None:
         raise MVCNError("this model does not name its classes: pass them as `vocab=` (--labels), [] for a backbone")
     if warning := describe_assumed(classifier):
         warnings.warn(warning, stacklevel=1)
@@ -158,6 +157,19 @@ def _preprocessing(opened: Opened, transform: Any) -> Preprocessing:
     if opened.preprocessing is None:
         raise MVCNError("this module needs `transform=`, from a PIL image to its input, and `vocab=`")
     return opened.preprocessing
+
+
+def _with_vocab(classifier: Classifier, vocab: Sequence[str]) -> Classifier:
+    """Each row keeps all that the model knows of it, but for the embedding of its earlier name."""
+    earlier, memory = classifier.classes, classifier.memory
+    classes = replace(named_classes(vocab), added=earlier.added, descriptions=earlier.descriptions)
+    if memory is not None and len(classes.names) != len(earlier.names):
+        raise MVCNError(
+            f"the vocabulary has {len(classes.names)} names, but the model has {len(earlier.names)} classes"
+        )
+    renamed = [row for row, pair in enumerate(zip(earlier.names, classes.names, strict=False)) if len({*pair}) > 1]
+    reworded = [row for row in renamed if row not in classes.descriptions]
+    return replace(classifier, classes=classes, memory=memory and memory.without_names(reworded))
 
 
 def _as_backbone(classifier: Classifier) -> Classifier:
