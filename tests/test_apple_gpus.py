@@ -7,13 +7,12 @@ pytest.importorskip("fastai")
 
 from colours import photo, write_photos
 from fastai.torch_core import defaults
-from mvcn_fast._head.cholesky import solve_positive_definite
 from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
 from mvcn_fast._fastai import loaders
-from mvcn_fast._model import fit
 from mvcn_fast._model.features import Features
+from mvcn_fast._model.fit import Fit
 
 NAMED = {"vocab": OLD, "transform": TO_TENSOR}
 
@@ -32,24 +31,18 @@ class Limited(torch.Tensor):
 
 @pytest.mark.parametrize("second", [False, True])
 def test_adding_extending_and_correcting_need_no_float64_or_cholesky_solve(colours, tmp_path, monkeypatch, second):
-    usual = fit.Fit.of
+    usual = Fit.__init__
 
-    def on_limited_features(classifier, recipe, new, *further):
-        return usual(classifier, recipe, Features(new.views.as_subclass(Limited), new.labels), *further)
+    def on_limited_features(fit, begun, recipe, photos, new, old, unlabelled):
+        new, old = (Features(each.views.as_subclass(Limited), each.labels) for each in (new, old))
+        usual(fit, begun, recipe, photos, new, old, unlabelled.as_subclass(Limited))
 
-    monkeypatch.setattr(fit.Fit, "of", on_limited_features)
+    monkeypatch.setattr(Fit, "__init__", on_limited_features)
     torch.manual_seed(0)
     options = {"second_backbone": timm_model(0), "unlabelled": colours, "revise_old": True} if second else {}
     learn = add_classes(layers(), colours / "new", base_data=colours / "old", device="cpu", **NAMED, **options)
     later = add_classes(learn, write_photos(tmp_path, ["red", "white", "pink"], 6), extend=True, device="cpu")
-    assert [note.split(":")[0] for note in later.report.changes] == ["Extended white", "Corrected red"]
-
-
-def test_the_solver_gives_what_cholesky_solve_does():
-    rows, targets = torch.randn(9, 5), torch.randn(5, 3)
-    matrix = rows.T @ rows + torch.eye(5)
-    expected = torch.cholesky_solve(targets, torch.linalg.cholesky(matrix))
-    torch.testing.assert_close(solve_positive_definite(matrix, targets), expected)
+    assert [note.split()[:2] for note in later.report.changes] == [["white", "has"], ["red", "was"]]
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="needs a machine without a GPU")

@@ -31,8 +31,16 @@ def model(digit_model, digit_folders, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def oddly_named(model, tmp_path_factory):
-    return save_classifier(rename_classes(model, NAMES), tmp_path_factory.mktemp("odd") / "model")
+def wary(digit_model, digit_folders, tmp_path_factory):
+    """With a second backbone and photos of every class, it can tell how familiar a photo is."""
+    options = {"second_backbone": digit_model, "base_data": digit_folders / "base/train", "device": "cpu"}
+    learn = add_classes(digit_model, digit_folders / "novel/train", **options)
+    return save_classifier(learn, tmp_path_factory.mktemp("wary") / "model")
+
+
+@pytest.fixture(scope="module")
+def oddly_named(wary, tmp_path_factory):
+    return save_classifier(rename_classes(wary, NAMES), tmp_path_factory.mktemp("odd") / "model")
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +48,12 @@ def held_out(digit_folders):
     return [digit_folders / "novel/valid", digit_folders / "base/valid"]
 
 
-def test_classify_gives_what_the_learner_and_the_command_give(model, digit_folders, mvcn):
-    frame, learn = classify(model, folder := digit_folders / "base/valid/3", top_k=2), load_classifier(model)
+def test_classify_gives_what_the_learner_and_the_command_give(wary, digit_folders, mvcn):
+    frame, learn = classify(wary, folder := digit_folders / "base/valid/3", top_k=2), load_classifier(wary)
     assert list(frame) == ["file", "label", "probability", "familiarity", "unknown", "label_2", "probability_2"]
     label, _, probabilities = learn.predict(frame.file[0])
     assert (frame.label[0], frame.probability[0]) == (label, pytest.approx(probabilities.max().item(), abs=1e-4))
-    rows = mvcn("predict", model, folder, "--json")
+    rows = mvcn("predict", wary, folder, "--json")
     assert [row["familiarity"] for row in rows] == pytest.approx(list(frame.familiarity), abs=1e-4)
     assert [row["unknown"] for row in rows] == list(frame.unknown)
     image = Image.open(frame.file[0])
@@ -55,12 +63,12 @@ def test_classify_gives_what_the_learner_and_the_command_give(model, digit_folde
     )
 
 
-def test_the_unknown_rate_is_a_threshold_on_familiarity(model, held_out):
-    none, usual, many = (classify(model, held_out, unknown_rate=rate) for rate in (0, 0.05, 0.6))
+def test_the_unknown_rate_is_a_threshold_on_familiarity(wary, held_out):
+    none, usual, many = (classify(wary, held_out, unknown_rate=rate) for rate in (0, 0.05, 0.6))
     assert not none.unknown.any() and usual.unknown.mean() < 0.15 and usual.unknown.sum() < many.unknown.sum()
     assert list(many.unknown) == list(many.familiarity < 0.6)
     with pytest.raises(MVCNError, match=r"0\.05 for 5%"):
-        classify(model, held_out, unknown_rate=5)
+        classify(wary, held_out, unknown_rate=5)
 
 
 def test_a_model_that_ends_in_no_linear_layer_still_answers(digit_model, held_out):
@@ -70,12 +78,12 @@ def test_a_model_that_ends_in_no_linear_layer_still_answers(digit_model, held_ou
     assert list(classify(learn, held_out[1]).probability) == pytest.approx(list(expected.probability), abs=1e-4)
 
 
-def test_onnx_gives_the_same_familiarity_on_request(model, digit_folders, tmp_path, mvcn):
+def test_onnx_gives_the_same_familiarity_on_request(wary, digit_folders, tmp_path, mvcn):
     onnxruntime = pytest.importorskip("onnxruntime")
-    mvcn("export", model, "-o", tmp_path / "model.onnx", "--familiarity", "--unknown-rate", 0.5)
+    mvcn("export", wary, "-o", tmp_path / "model.onnx", "--familiarity", "--unknown-rate", 0.5)
     session, frame = (
         onnxruntime.InferenceSession(tmp_path / "model.onnx"),
-        classify(model, digit_folders / "novel/valid/8", device="cpu"),
+        classify(wary, digit_folders / "novel/valid/8", device="cpu"),
     )
     transform = timm.data.create_transform(**json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"]))
     images = torch.stack([transform(Image.open(file).convert("RGB")) for file in frame.file]).numpy()

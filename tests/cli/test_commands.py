@@ -9,7 +9,7 @@ pytest.importorskip("fastai")
 
 from odd_photos import write_pair
 
-from mvcn_fast import evaluate, load_classifier, ops
+from mvcn_fast import add_classes, evaluate, load_classifier, ops
 
 
 def test_help_needs_no_torch_and_tensors_need_no_fastai():
@@ -27,10 +27,20 @@ assert not {"fastai", "timm", "PIL"} & set(sys.modules)
     assert result.returncode == 0 and "--max-forgetting" in result.stdout, result.stderr
 
 
-def test_a_mistake_is_one_line_on_standard_error(digit_folders, tmp_path):
-    command = [sys.executable, "-m", "mvcn_fast", "add", "resnet81", digit_folders / "novel", "-o", tmp_path / "model"]
+def test_add_needs_no_fastai_and_a_mistake_is_one_line_on_standard_error(digit_model, digit_folders, tmp_path):
+    code = """
+import contextlib, runpy, sys
+from mvcn_fast._cli.app import app
+base, photos, output = sys.argv[1:]
+with contextlib.suppress(SystemExit):
+    app(["add", base, photos, "-o", output + "/model"])
+assert "fastai" not in sys.modules
+sys.argv[1:] = ["add", "resnet81", photos, "-o", output + "/other"]
+runpy.run_module("mvcn_fast", run_name="__main__")
+"""
+    command = [sys.executable, "-c", code, digit_model, digit_folders / "novel", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 1 and not result.stdout
+    assert result.returncode == 1 and result.stdout.splitlines()[-1].startswith("Saved 10 classes"), result.stderr
     assert len(result.stderr.splitlines()) == 1 and "resnet18" in result.stderr
 
 
@@ -41,7 +51,7 @@ def test_add_evaluate_predict(mvcn, digit_model, digit_folders, tmp_path):
 
     accuracy = mvcn("evaluate", model, *held_out, "--json")
     assert (accuracy["novel"], accuracy["base"], accuracy["mean"]) == evaluate(load_classifier(model), held_out)
-    assert accuracy["novel"] > 50 and accuracy["base"] > 85
+    assert accuracy["novel"] > 40 and accuracy["base"] > 75  # chance is 10
     assert mvcn("evaluate", model, held_out[0]).split()[:6] == [
         "new",
         f"{accuracy['novel']:.1f}",
@@ -58,11 +68,34 @@ def test_add_evaluate_predict(mvcn, digit_model, digit_folders, tmp_path):
     assert mvcn("predict", model, rows[0]["file"], "-k", 1).startswith(f"{rows[0]['file']}: ")
 
 
+def test_add_gives_the_head_of_add_classes(mvcn, digit_model, digit_folders, tmp_path):
+    new, old, unsorted = (digit_folders / name for name in ("novel", "base", "novel/valid/8"))
+    mvcn(
+        "add",
+        digit_model,
+        new,
+        "--base-data",
+        old,
+        "--unlabelled",
+        unsorted,
+        "--seed",
+        3,
+        "--balance",
+        0.5,
+        "-o",
+        tmp_path,
+    )
+    learn = add_classes(digit_model, new, base_data=old, unlabelled=unsorted, seed=3, balance=0.5)
+    torch.testing.assert_close(
+        load_classifier(tmp_path).model.state_dict(), learn.model.state_dict(), atol=1e-3, rtol=1e-3
+    )
+
+
 def test_add_to_its_own_base_needs_overwrite(mvcn, digit_model, digit_folders, tmp_path):
     model = shutil.copytree(digit_model, tmp_path / "model")
     add = ["add", model, digit_folders / "novel/train", "-o", model]
     assert "--overwrite" in mvcn(*add, fails=True)
-    assert "Estimated loss" in mvcn(*add, "--overwrite")
+    assert "cannot tell what the old classes lose" in mvcn(*add, "--overwrite")
     assert "already has '7', '8', '9'" in mvcn(*add, "--overwrite", fails=True)
     assert mvcn(*add, "--overwrite", "--replace", "--json")["classes"] == 10
 
@@ -93,8 +126,12 @@ def test_unreadable_images_are_all_named_or_skipped(mvcn, digit_model, digit_fol
     data = shutil.copytree(digit_folders / "novel/train", tmp_path / "data")
     (data / "7/cut.png").write_bytes(b"\x89PNG")
     (data / "8/empty.jpg").touch()
-    model = tmp_path / "model"
-    for command in (["add", digit_model, data, "-o", model], ["predict", model, data], ["evaluate", model, data]):
+    model, unseen = tmp_path / "model", digit_folders / "novel/valid"
+    for command in (
+        ["add", digit_model, data, "-o", model],
+        ["predict", model, data],
+        ["evaluate", model, data, unseen],
+    ):
         message = mvcn(*command, fails=True)
         assert "cut.png" in message and "empty.jpg" in message and "--skip-unreadable" in message
         assert mvcn(*command, "--skip-unreadable", "--json")

@@ -194,7 +194,7 @@ def test_a_diverged_fit_is_undone(new_learner):
     assert not changed(before, learn)
 
 
-@pytest.mark.parametrize(("views", "passes"), [(1, 1), (3, 3), (None, 4 + 2 * 6)])
+@pytest.mark.parametrize(("views", "passes"), [(1, 1), (3, 3), (None, 1 + 2 * 6)])
 def test_the_backbone_sees_each_view_once(new_learner, digit_folders, views, passes):
     learn = new_learner(data=digit_folders / "novel/train", views=views)
     sizes = []

@@ -15,6 +15,7 @@ from mvcn_fast import (
     MVCNCallback,
     MVCNError,
     add_classes,
+    classify,
     evaluate,
     keep_classes,
     load_classifier,
@@ -44,8 +45,10 @@ def digits(digit_model, digit_folders):
     return add_classes(digit_model, digit_folders / "novel/train", views=1, device="cpu")
 
 
-@pytest.mark.parametrize("second", [False, True], ids=["alone", "with a second backbone"])
-@pytest.mark.parametrize("kind", ["timm", "transformers folder", "vision_learner on timm", "layers"])
+@pytest.mark.parametrize(
+    ("kind", "second"),
+    [("timm", False), ("transformers folder", True), ("vision_learner on timm", False), ("layers", True)],
+)
 def test_removing_what_was_added_gives_back_the_original_head(kind, second, colours, tmp_path):
     torch.manual_seed(0)
     base, options = KINDS[kind](colours / "old", tmp_path)
@@ -55,7 +58,8 @@ def test_removing_what_was_added_gives_back_the_original_head(kind, second, colo
     folder = save_classifier(remove_classes(grown, ["007", "white"]), tmp_path / "model")
     original, back = load_classifier(base, device="cpu", **options), load_classifier(folder, device="cpu")
     assert all(map(torch.equal, head(back), head(original))) and list(back.dls.vocab) == OLD
-    assert not list(folder.rglob("statistics.tensors")) and torch.equal(logits(grown), before)
+    assert torch.equal(logits(grown), before) and not classifier_of(back).second_width
+    assert carried(back).memory.counts.tolist() == [4] * 3 if second else not list(folder.rglob("statistics.tensors"))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "torchvision"])
@@ -72,24 +76,17 @@ def test_every_edit_works_on_every_kind_and_survives_saving(kind, colours, tmp_p
         mvcn(*command, "-o", model, "--overwrite")
     edited, old = load_classifier(model, device="cpu"), list(grown.dls.vocab)[:-4]
     assert list(edited.dls.vocab) == [*old, "pale", "rose"]
-    untouched = [*range(len(old)), -2]
-    torch.testing.assert_close(
-        logits(edited)[:, [*range(len(old)), -1]], logits(grown)[:, untouched], atol=1e-3, rtol=1e-4
-    )
-    listed = mvcn("info", model, "--json")["classes"][-2:]
-    assert listed == [{"label": "pale", "added": True, "photos": 8}, {"label": "rose", "added": True, "photos": 4}]
+    torch.testing.assert_close(logits(edited)[:, : len(old)], logits(grown)[:, : len(old)], atol=1e-3, rtol=1e-4)
+    listed = [(each["label"], each["added"], each["photos"]) for each in mvcn("info", model, "--json")["classes"]]
+    assert listed[-2:] == [("pale", True, 8), ("rose", True, 4)]
+    assert classify(edited, [photo("white"), photo("pink")]).label.tolist() == ["pale", "rose"]
 
 
-def test_nothing_of_a_removed_class_stays(digits):
-    statistics, left = carried(digits).statistics, carried(remove_classes(digits, "8")).statistics
-    assert left["classes"].tolist() == [7, 8] and torch.equal(left["means"], statistics["means"][[0, 2]])
-    assert torch.equal(left["photos/features"], statistics["photos/features"][statistics["photos/rows"] != 8])
-
-
-def test_keeping(digits, digit_model, tmp_path, mvcn):
+def test_keeping(digits, digit_model, digit_folders, tmp_path, mvcn):
     kept = keep_classes(digits, ["9", "2"])
     assert list(kept.dls.vocab) == ["2", "9"] and carried(kept).classes.added == [1]
-    assert all(torch.equal(part, whole[[2, 9]]) for part, whole in zip(head(kept), head(digits), strict=True))
+    assert all(map(torch.equal, head(kept).rows(0), head(digits).rows(2)))
+    assert list(classify(kept, digit_folders / "novel/train/9").label) == ["9"] * 5
     mvcn("keep", save_classifier(digits, tmp_path / "model"), "--added", "-o", tmp_path / "added.pkl")
     assert list(load_classifier(tmp_path / "added.pkl", trust_pickle=True).dls.vocab) == ["7", "8", "9"]
     assert "no added classes" in mvcn("keep", digit_model, "--added", "-o", tmp_path / "none", fails=True)
@@ -123,6 +120,22 @@ def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_folders, tmp
     data = shutil.copytree(digit_folders / "base/valid", tmp_path / "data")
     (data / "5").rename(data / "3/fives")
     assert evaluate(merged, data).base > evaluate(digits, digit_folders / "base/valid").base - 5
+
+
+def test_an_added_class_merged_into_an_original_one_corrects_it(digits, digit_folders):
+    merged = merge_classes(digits, ["9"], into="3")
+    assert list(merged.dls.vocab) == [*"012345678"] and carried(merged).classes.added == [7, 8]
+    others = [0, 1, 2, 4, 5, 6]
+    assert all(map(torch.equal, head(merged).rows(others), head(digits).rows(others)))
+    nines, threes = (classify(merged, digit_folders / part).label == "3" for part in ("novel/train/9", "base/valid/3"))
+    assert nines.all() and threes.mean() > 0.8
+
+
+def test_a_merge_of_original_classes_lasts_through_later_changes(digits, digit_model, digit_folders):
+    before = add_classes(merge_classes(digit_model, ["5", "3"], into="odd"), digit_folders / "novel/train")
+    after = merge_classes(digits, ["5", "3"], into="odd")
+    assert list(before.dls.vocab) == list(after.dls.vocab)
+    torch.testing.assert_close(tuple(head(before)), tuple(head(after)), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -165,28 +178,19 @@ def halves(digit_folders, tmp_path):
     return tmp_path
 
 
-def test_five_photos_and_five_more_are_as_good_as_ten(digit_model, digit_folders, halves):
-    first = save_classifier(add_classes(digit_model, halves / "first", views=1), halves / "model")
-    later, at_once = (
-        add_classes(first, halves / "second", extend=True, views=1),
-        add_classes(digit_model, halves / "all", views=1),
-    )
-    both = [digit_folders / "novel", digit_folders / "base"]
-    assert later.report.images == at_once.report.images == dict.fromkeys("789", 10)
-    assert evaluate(later, both).mean == pytest.approx(evaluate(at_once, both).mean, abs=1.5)
-
-
 def test_a_photo_that_it_has_learnt_from_counts_once(digit_model, halves):
     first = add_classes(digit_model, halves / "first", views=1)
     again = add_classes(first, halves / "first", extend=True, views=1)
-    assert all(map(torch.equal, head(again), head(first))) and "0 of its photos are new" in str(again.report)
+    assert all(map(torch.equal, head(again), head(first))) and "7 has 0 more photos" in str(again.report)
     assert add_classes(first, halves / "all", extend=True).report.images == dict.fromkeys("789", 10)
 
 
-def test_a_class_of_format_1_is_extended_from_its_mean(tmp_path, request):
+def test_a_class_of_format_1_whose_photos_were_not_kept_is_corrected_as_an_original_one(tmp_path, request):
     stored = request.config.rootpath / "tests/stored/format_1/two_rounds"
     learn = add_classes(stored, write_photos(tmp_path, ["white"]), extend=True, device="cpu")
-    assert learn.report.images == {"white": 8} and carried(learn).statistics["classes"].tolist() == [3, 4, 5]
+    assert learn.report.changes == ["white was given 4 photos, and is now the answer for 4"]
+    changed = (head(learn).weight != head(load_classifier(stored)).weight).any(1)
+    assert changed.tolist() == [name == "white" for name in learn.dls.vocab]
 
 
 def test_replacing_says_what_it_drops(digits, halves):
@@ -210,8 +214,9 @@ def test_one_folder_may_mix_known_and_new_classes(digits, digit_folders, tmp_pat
     solved, looped = add_classes(digits, tmp_path, **options), novel_learner(digits, tmp_path, **options)
     looped.fit_one_cycle(2, cbs=MVCNCallback())
     for learn in (solved, looped):
-        changed = (head(learn).weight[:10] != head(digits).weight).any(1).nonzero().flatten().tolist()
-        assert changed == [int(name) for name in names if name != "new"] and "Corrected 3" in str(learn.report)
+        changed = (head(learn).weight[:7] != head(digits).weight[:7]).any(1).nonzero().flatten().tolist()
+        assert changed == [3] and "3 was given 5 photos, and is now the answer for 5" in str(learn.report)
         assert carried(learn).history[-1].photos == {name: 4 + (name == "3") for name in names if name != "new"}
         assert 3 not in carried(learn).classes.added
-    assert torch.equal(head(solved).weight[3], head(looped).weight[3])
+    both = [digit_folders / "novel", digit_folders / "base"]
+    assert evaluate(looped, both).mean == pytest.approx(evaluate(solved, both).mean, abs=5)

@@ -1,6 +1,7 @@
 import os
 import shutil
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,16 @@ from torch import nn
 from torchvision import models, transforms
 
 import mvcn_fast
-from mvcn_fast import MVCNCallback, MVCNError, add_classes, evaluate, load_classifier, novel_learner, save_classifier
+from mvcn_fast import (
+    MVCNCallback,
+    MVCNError,
+    add_classes,
+    classify,
+    evaluate,
+    load_classifier,
+    novel_learner,
+    save_classifier,
+)
 from mvcn_fast._fastai.view import carried
 
 plt.switch_backend("agg")
@@ -61,9 +71,8 @@ def test_fastais_tools_work(new_learner, digit_folders, data):
     learn.fit_one_cycle(3, cbs=MVCNCallback())
     probabilities, labels = learn.get_preds()
     assert probabilities.shape == (len(labels), 10)
-    assert 100 * (probabilities.argmax(1) == labels).float().mean() == pytest.approx(
-        evaluate(learn, digit_folders / data).novel
-    )
+    answers = classify(learn, [os.fspath(item) for item in learn.dls.valid.items]).label
+    assert list(learn.dls.vocab[probabilities.argmax(1).tolist()]) == list(answers)
     interpretation = vision.ClassificationInterpretation.from_learner(learn)
     assert interpretation.confusion_matrix().sum() == len(labels)
     interpretation.plot_top_losses(2)
@@ -145,6 +154,7 @@ def test_old_classes_in_the_validation_set_show_forgetting(new_learner, digit_fo
 
 def test_a_known_name_is_refused_or_replaced_in_place(new_learner, digit_model, digit_folders, tmp_path):
     data = copy_classes(digit_folders / "novel/train", tmp_path / "data", {"7": "2", "8": "8"})
+    unseen = copy_classes(digit_folders / "novel/valid", tmp_path / "unseen", {"7": "2", "8": "8"})
     with pytest.raises(MVCNError, match=r"already has '2'.*--replace"):
         new_learner(data=data)
     old, kept = load_classifier(digit_model).model.fc, [0, 1, 3, 4, 5, 6]
@@ -153,34 +163,35 @@ def test_a_known_name_is_refused_or_replaced_in_place(new_learner, digit_model, 
     for learn in (by_callback, add_classes(digit_model, data, replace=True, views=1, device="cpu")):
         assert list(learn.dls.vocab) == [*"0123456", "8"]
         assert torch.equal(learn.model.fc.weight[kept], old.weight[kept].cpu())
-        assert evaluate(learn, data).novel >= 80 and list(learn.report.images) == ["2", "8"]
+        assert evaluate(learn, unseen).novel >= 60 and list(learn.report.images) == ["2", "8"]
 
 
 def test_rounds_keep_earlier_classes_and_their_statistics(digit_model, digit_folders, tmp_path):
     model = shutil.copytree(digit_model, tmp_path / "model")
     for digit in "879":
         data = copy_classes(digit_folders / "novel/train", tmp_path / digit, {digit: digit})
-        earlier = load_classifier(model).model.fc.weight
         learn = add_classes(model, data, views=1)
         save_classifier(learn, model, overwrite=True)
-        assert torch.equal(learn.model.fc.weight[:-1], earlier)
+        assert torch.equal(learn.model.fc.weight[:7], load_classifier(digit_model).model.fc.weight)
     loaded = load_classifier(model)
     assert list(loaded.dls.vocab) == [*"0123456879"]
-    assert carried(loaded).statistics["classes"].tolist() == [7, 8, 9] == list(carried(loaded).classes.added)
+    assert carried(loaded).memory.counts.tolist() == [0] * 7 + [5] * 3 and carried(loaded).classes.added == [7, 8, 9]
     assert [change.photos for change in carried(loaded).history] == [{"8": 5}, {"7": 5}, {"9": 5}]
     replaced = add_classes(model, tmp_path / "8", replace=True)
-    assert sorted(carried(replaced).statistics["classes"].tolist()) == [7, 8, 9]
+    assert carried(replaced).memory.counts.tolist() == [0] * 7 + [5] * 3
 
 
 def test_max_forgetting_holds_on_the_base_images(digit_model, digit_folders):
-    old = digit_folders / "base"
-    before = evaluate(load_classifier(digit_model), old).base
+    def accuracy(model):  # `evaluate` would leave these photos out
+        answers = classify(model, digit_folders / "base/valid")
+        return 100 * np.mean([Path(file).parent.name == label for file, label in answers[["file", "label"]].values])
+
     losses = []
     for limit in (None, 2.0):
-        learn = add_classes(digit_model, digit_folders / "novel", balance=4.0, base_data=old, max_forgetting=limit)
-        losses.append(before - evaluate(learn, old).base)
-        assert learn.report.measured_base_loss == pytest.approx(losses[-1], abs=1e-3)
-    assert losses[1] <= 2.0 < losses[0]
+        options = {"balance": 4.0, "base_data": digit_folders / "base", "max_forgetting": limit}
+        learn = add_classes(digit_model, digit_folders / "novel", **options)
+        losses.append((accuracy(digit_model) - accuracy(learn), learn.report.measured_base_loss))
+    assert max(losses[1]) <= 2.0 < min(losses[0])
 
 
 def test_the_report_warns_of_twin_classes(new_learner, digit_folders, tmp_path, capsys):
@@ -190,7 +201,7 @@ def test_the_report_warns_of_twin_classes(new_learner, digit_folders, tmp_path, 
         shutil.copy(file, folder)
     new_learner(data=tmp_path / "data").fit(1, cbs=MVCNCallback())
     printed = capsys.readouterr().out
-    assert "Estimated loss on old classes" in printed and "sept and seven are hard to tell apart" in printed
+    assert "what the old classes lose" in printed and "sept and seven are hard to tell apart" in printed
 
 
 @pytest.mark.parametrize("arch", ["test_resnet", models.resnet18], ids=["timm", "torchvision"])
@@ -211,7 +222,7 @@ def test_a_vision_learner_keeps_its_vocabulary_and_transforms(digit_folders, tmp
     with pytest.raises(MVCNError, match="trust_pickle"):
         add_classes(tmp_path / "model.pkl", more)
     again = add_classes(tmp_path / "model.pkl", more, trust_pickle=True)
-    assert list(again.dls.vocab) == [*"0123456789", "nought"] and len(carried(again).statistics["classes"]) == 4
+    assert list(again.dls.vocab) == [*"0123456789", "nought"] and carried(again).memory.counts.count_nonzero() == 4
 
 
 def test_a_grey_learner_stays_grey(digit_folders):

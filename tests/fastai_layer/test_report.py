@@ -7,9 +7,10 @@ import torch
 
 pytest.importorskip("fastai")
 
+from colours import write_photos
 from fastai.vision import all as vision
 from PIL import Image
-from tiny_models import TO_TENSOR, layers, timm_model
+from tiny_models import TO_TENSOR, image_text_folder, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes
 from mvcn_fast._data.duplicates import without_duplicates
@@ -95,10 +96,29 @@ def test_a_weak_result_ends_with_one_step_to_take(digit_model, digit_folders, da
     torch.manual_seed(0)
     second, old = {"second_backbone": timm_model(0)}, {"base_data": digit_folders / "base/valid"}
     assert "--recipe auto" in last_line(recipe="plain")
-    assert "--second-backbone facebook/dinov2-small" in last_line()
+    assert "--second-backbone siglip" in last_line()
     assert "--base-data" in last_line(**second)
     assert "--unlabelled" in last_line(**second, **old)
-    assert "--revise-old" in last_line(**second, **old, unlabelled=digit_folders / "novel/valid")
+    assert "--revise-old" in last_line(**second, **old, unlabelled=digit_folders / "novel/valid", revise_old=False)
+
+
+@pytest.mark.parametrize("role", ["base", "second backbone"])
+@pytest.mark.parametrize("use_names", [True, False])
+def test_a_backbone_that_the_model_has_is_never_advised(digit_model, data, colours, tmp_path, role, use_names):
+    pytest.importorskip("transformers")
+    whole = image_text_folder(tmp_path / "whole")
+    base, second = (whole, None) if role == "base" else (digit_model, whole)
+    first = add_classes(base, data, second_backbone=second, use_names=use_names, keep_statistics=False)
+    later = add_classes(first, colours / "new", balance=-20)
+    assert later.report.next_step and "--second-backbone" not in f"{first.report} {later.report}"
+
+
+def test_a_photo_in_the_wrong_class_is_named(tmp_path):
+    torch.manual_seed(0)
+    data = write_photos(tmp_path, ["blue", "green", "red"], count=8)
+    (data / "red/7.png").rename(data / "blue/stray.png")
+    (suspect,) = add_classes(layers()[:-1], data, vocab=[], transform=TO_TENSOR).report.suspect_labels
+    assert (suspect["file"], suspect["label"], suspect["looks_like"]) == (str(data / "blue/stray.png"), "blue", "red")
 
 
 def test_a_good_result_needs_no_step(colours):

@@ -76,7 +76,13 @@ print(load_learner(sys.argv[1]).predict(sys.argv[2])[2].tolist())
 
 
 def test_a_saved_folder_holds_no_path_and_statistics_are_optional(fitted, saved, digit_model, digit_folders, tmp_path):
-    assert set(contents(saved)) == {"config.json", "model.safetensors", "statistics.tensors", "README.md"}
+    assert set(contents(saved)) == {
+        "config.json",
+        "mvcn_fast.json",
+        "model.safetensors",
+        "statistics.tensors",
+        "README.md",
+    }
     assert not any(bytes(tmp_path.parent) in content for content in contents(saved).values())
     save_classifier(fitted, saved, overwrite=True, keep_statistics=False)
     assert "statistics.tensors" not in contents(saved)
@@ -122,7 +128,7 @@ def edit_config(change):
         (lambda folder: flip_a_byte(folder / "statistics.tensors"), "checksum"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
         (edit_config(lambda config: config["label_names"].pop()), "label names"),
-        (edit_config(lambda config: config["mvcn_fast"].update(format_version=3)), "newer.*upgrade"),
+        (edit_config(lambda config: config["mvcn_fast"].update(format_version=4)), "newer.*upgrade"),
     ],
 )
 def test_damage_is_named(saved, damage, message):

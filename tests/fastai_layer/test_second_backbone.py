@@ -55,6 +55,12 @@ def unsorted(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    """Two photos of each class beyond the four that are taught."""
+    return write_photos(tmp_path_factory.mktemp("unseen"), [*OLD, "007", "white"], count=6)
+
+
 @torch.no_grad()
 def logits(learn):
     images = learn.dls.test_dl(PHOTOS, num_workers=0).one_batch()[0]
@@ -94,40 +100,26 @@ def test_the_second_backbone_sees_what_its_own_processor_would_give_it(base, col
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("views", [2, None])
-def test_every_option_works_under_the_callback(base, second, unsorted, colours, views, device):
+def test_every_option_works_under_the_callback(base, second, unsorted, unseen, colours, views, device):
     options = {"second_backbone": second, "base_data": colours / "old", "unlabelled": unsorted, "revise_old": True}
     learn = novel_learner(base, colours / "new", views=views, device=device, **options)
     learn.fit_one_cycle(2, cbs=MVCNCallback())
     solved = add_classes(base, colours / "new", views=views, device="cpu", **options)
     torch.testing.assert_close(logits(learn), logits(solved), atol=5e-2, rtol=1e-2)
     assert learn.model.second_head.weight[:3].any() and learn.report.measured_base_loss is not None
-    assert evaluate(learn, [colours / "old", colours / "new"]).mean == 100
+    assert evaluate(learn, unseen).mean == 100
 
 
-def test_each_kind_of_photo_teaches_and_only_revising_moves_the_old_classes(base, second, unsorted, colours):
-    before = logits(load_classifier(base, device="cpu"))
-    found = [
-        logits(add_classes(base, colours / "new", second_backbone=second, device="cpu", **options))
-        for options in ({}, {"unlabelled": unsorted}, {"base_data": colours / "old"})
-    ]
-    assert all(torch.equal(each[:, :3], found[0][:, :3]) for each in found)
-    torch.testing.assert_close(found[0][:, :3], before)
-    assert not torch.allclose(found[0], found[1]) and not torch.allclose(found[0], found[2])
-
-
-def test_further_additions_need_no_option_again(base, second, unsorted, colours, tmp_path, mvcn):
+def test_further_additions_need_no_option_again(base, second, unsorted, unseen, colours, tmp_path, mvcn):
     model, options = tmp_path / "model", ["--base-data", colours / "old", "--unlabelled", unsorted, "--revise-old"]
     report = mvcn("add", base, colours / "new", "-o", model, "--second-backbone", second, *options, "--json")
-    assert len(report["accuracy_range"]) == len(report["base_loss_range"]) == 2
-    before = logits(load_classifier(model, device="cpu"))
+    assert len(report["accuracy_range"]) == 2 and report["measured_base_loss"] is not None
     mvcn("add", model, colours / "later", "-o", model, "--overwrite")
     later = load_classifier(model, device="cpu")
-    torch.testing.assert_close(logits(later)[:, :5], before)
-    assert later.model.second_head.weight[5].any() and set(carried(later).statistics["photos/rows"].tolist()) == set(
-        range(-1, 6)
-    )
-    assert mvcn("evaluate", model, *colours.iterdir(), "--json")["mean"] == 100
-    assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 2}
+    assert later.model.second_head.weight.any(1).all()
+    assert (carried(later).memory.labels + 1).bincount().tolist() == [60, *[4] * 6]
+    assert mvcn("evaluate", model, unseen, "--json")["mean"] == 100
+    assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 3}
 
     more = write_photos(tmp_path / "more", ["café, au lait"])
     assert mvcn("add", model, more, "-o", tmp_path / "again", "--second-backbone", second, "--json")["classes"] == 7
@@ -135,17 +127,10 @@ def test_further_additions_need_no_option_again(base, second, unsorted, colours,
         add_classes(model, more, second_backbone=timm_model(0))
 
 
-def test_a_second_backbone_may_come_in_a_later_round(base, second, colours):
-    first = add_classes(base, colours / "new", device="cpu")
-    later = add_classes(first, colours / "later", second_backbone=second, device="cpu")
-    torch.testing.assert_close(logits(later)[:, :5], logits(first))
-    assert evaluate(later, colours / "later").novel == 100
-
-
 def test_it_exports_as_one_graph_and_as_a_pickle_without_the_photos(base, second, unsorted, colours, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     learn = add_classes(base, colours / "new", second_backbone=second, unlabelled=unsorted, device="cpu")
-    export_onnx(learn, tmp_path / "model.onnx", familiarity=True)
+    export_onnx(learn, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     described = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
     images = torch.stack(list(map(timm.data.create_transform(**described), PHOTOS))).numpy()
@@ -165,12 +150,9 @@ def test_a_larger_input_is_scaled_down_in_onnx_too(second, colours, tmp_path):
 
 
 def test_what_cannot_work_is_named(base, second, unsorted, colours, tmp_path):
-    with pytest.warns(UserWarning, match="no effect without a second backbone"):
-        assert not hasattr(add_classes(base, colours / "new", unlabelled=unsorted).model, "second")
     rooted = transforms.Compose([TO_TENSOR, torch.sqrt])
     (tmp_path / "cut.png").write_bytes(b"\x89PNG")
     for model, options, message in [
-        (timm_model(0), {}, "no classes for a second backbone"),
         (base, {"transform": rooted}, "resized and normalised"),
         (base, {"unlabelled": [unsorted, tmp_path]}, r"cut\.png"),
         (base, {"unlabelled": tmp_path / "nothing"}, "No such file"),

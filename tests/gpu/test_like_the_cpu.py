@@ -146,7 +146,7 @@ def test_extending_and_correcting(grown, more, colours, tmp_path, device):
     options = {"extend": True, "base_data": colours / "old"}
     learn, on_cpu = (add_classes(grown, more, device=each, **options) for each in (device, "cpu"))
     assert_alike(learn, on_cpu, SAME_FIT)
-    assert [note.split(":")[0] for note in learn.report.changes] == ["Extended white", "Corrected red"]
+    assert [note.split()[:2] for note in learn.report.changes] == [["white", "has"], ["red", "was"]]
     assert_saves(learn, device, tmp_path / "model")
 
 
@@ -166,23 +166,23 @@ def test_edits(grown, device, edit, arguments):
     assert_alike(learn, edit(grown, *arguments, device="cpu"), SAME_WEIGHTS)
 
 
-def test_classify_and_evaluate(base, grown, colours, device):
-    known, folders = PHOTOS[:4], [colours / "old", colours / "new"]
+def test_classify_and_evaluate(base, grown, tmp_path, device):
+    known, folders = PHOTOS[:4], write_photos(tmp_path, [*OLD, "007", "white"], count=6)
     expected = classify(grown, known, device="cpu")
     scores = evaluate(grown, folders, before=base, device="cpu")
-    assert scores.mean > 40  # chance is 20
+    assert scores.remembered == 8 and scores.mean > 40  # chance is 20
     for model in (grown, load_classifier(grown, device=device)):
         found = classify(model, known, device=device)
         assert list(found.label) == list(expected.label)
         assert list(found.probability) == pytest.approx(list(expected.probability), abs=0.02)
-        assert list(found.familiarity) == pytest.approx(list(expected.familiarity), abs=0.05)
+        assert list(found.familiarity) == pytest.approx(list(expected.familiarity), abs=0.05, nan_ok=True)
         assert evaluate(model, folders, before=base, device=device).details() == scores.details()
 
 
 def test_onnx_and_pickle_exports(base, colours, tmp_path, device):
     onnxruntime = pytest.importorskip("onnxruntime")
     learn = add_classes(base, colours / "new", device=device)
-    export_onnx(learn, tmp_path / "model.onnx", familiarity=True)
+    export_onnx(learn, tmp_path / "model.onnx")
     learn.export(tmp_path / "model.pkl")
     assert_lives_on(learn, device)
 

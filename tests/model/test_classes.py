@@ -7,7 +7,7 @@ timm = pytest.importorskip("timm")
 
 from mvcn_fast import MVCNError  # noqa: E402
 from mvcn_fast._model.adapters.timm_models import timm_classes  # noqa: E402
-from mvcn_fast._model.card import model_card  # noqa: E402
+from mvcn_fast._model.card import write_card  # noqa: E402
 from mvcn_fast._model.classes import Classes, named_classes  # noqa: E402
 from mvcn_fast._model.opening import open_classifier  # noqa: E402
 
@@ -55,9 +55,8 @@ def test_a_vocabulary_may_repeat_and_need_not_be_text():
     assert named_classes([True, 7, "a", "a"]).names == ["True", "7", "a (2)", "a (3)"]
 
 
-def test_the_model_card_shows_names_as_text():
+def test_the_model_card_shows_names_as_text(tmp_path):
     classes = Classes(["old", "<b>[x](y)\n# z"], added=[1])
-    card = model_card(
-        {"architecture": "resnet18"}, replace(open_classifier("test_resnet", pretrained=False), classes=classes)
-    )
-    assert "- &#60;b&#62;&#91;x&#93;&#40;y&#41; &#35; z\n" in card
+    (tmp_path / "config.json").write_text('{"architecture": "resnet18"}')
+    write_card(replace(open_classifier("test_resnet", pretrained=False), classes=classes), tmp_path, tmp_path)
+    assert "- &#60;b&#62;&#91;x&#93;&#40;y&#41; &#35; z\n" in (tmp_path / "README.md").read_text()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -218,8 +219,11 @@ def test_a_lora_adapter_with_other_classes_asks_for_their_names(tmp_path, monkey
 def test_a_hub_model_keeps_its_labels_and_is_scored_by_wordnet_id(shared_data, tmp_path, mvcn):
     flowers, fish = shared_data / "images/five_flowers/train", min((shared_data / "images/imagenet_val").iterdir())
     (tmp_path / "old").mkdir(), (tmp_path / "old" / fish.name).symlink_to(fish)
-    mvcn("add", "microsoft/resnet-50", flowers, "-o", tmp_path / "model", "--views", 1)
-    assert mvcn("evaluate", tmp_path / "model", flowers, tmp_path / "old", "--json")["mean"] > 90
+    for name in sorted(flowers.iterdir())[:2]:
+        shutil.copytree(name, tmp_path / "new" / name.name)
+    mvcn("add", "microsoft/resnet-50", tmp_path / "new", "-o", tmp_path / "model")
+    result = mvcn("evaluate", tmp_path / "model", tmp_path / "old", "--json")
+    assert result["base"] == 100 and result["classes"][0]["label"].startswith("tench")
     pipeline = transformers.pipeline("image-classification", str(tmp_path / "model"), device="cpu")
     assert pipeline.model.config.id2label[0] == "tench, Tinca tinca"
     assert pipeline(str(file := min(flowers.glob("*/*"))))[0]["label"] == file.parent.name
