@@ -114,12 +114,17 @@ def test_wordnet_ids_follow_their_classes(colours):
     assert classes.row_of(["n01440764", "n01443537", "n02012849"]) == {"n01440764": 0, "n01443537": 0, "n02012849": 1}
 
 
-def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_folders, tmp_path):
-    merged = merge_classes(digits, ["5", "3"], into="3")
-    assert list(merged.dls.vocab) == [*"012346789"]
-    data = shutil.copytree(digit_folders / "base/valid", tmp_path / "data")
-    (data / "5").rename(data / "3/fives")
-    assert evaluate(merged, data).base > evaluate(digits, digit_folders / "base/valid").base - 5
+@pytest.mark.parametrize("is_grown", [False, True])
+def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_model, digit_folders, tmp_path, is_grown):
+    model, after = digits if is_grown else load_classifier(digit_model), []
+    for part, into in ["53", "01", "23", "46"]:
+        merged = merge_classes(model, [part, into], into=into)
+        assert list(merged.dls.vocab) == [name for name in model.dls.vocab if name != part]
+        data = shutil.copytree(digit_folders / "base/valid", tmp_path / part)
+        (data / part).rename(data / into / "part")
+        after.append(evaluate(merged, data).base)
+    # One row only approximates two, and added classes may take much of one pair's photos.
+    assert (sum(after) / len(after) if is_grown else min(after)) > evaluate(model, digit_folders / "base").base - 5
 
 
 def test_an_added_class_merged_into_an_original_one_corrects_it(digits, digit_folders):

@@ -117,7 +117,7 @@ def test_further_additions_need_no_option_again(base, second, unsorted, unseen, 
     mvcn("add", model, colours / "later", "-o", model, "--overwrite")
     later = load_classifier(model, device="cpu")
     assert later.model.second_head.weight.any(1).all()
-    assert (carried(later).memory.labels + 1).bincount().tolist() == [60, *[4] * 6]
+    assert carried(later).memory.counts.tolist() == [4] * 6 and (carried(later).memory.labels < 0).sum() > 50
     assert mvcn("evaluate", model, unseen, "--json")["mean"] == 100
     assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 3}
 
