@@ -44,8 +44,9 @@ def test_commands(suffix, option, data, mvcn, digit_model, tmp_path):
     assert (
         mvcn("add", digit_model, new, "-o", model, "--base-data", old, "--views", 1, *option, "--json")["classes"] == 10
     )
-    classes = mvcn("evaluate", model, new, old, *option, "--json")["classes"]
-    assert {row["label"]: row["photos"] for row in classes} == dict.fromkeys("0123456789", 3)
+    assert "learnt from all 30" in mvcn("evaluate", model, new, old, *option, fails=True)
+    classes = mvcn("evaluate", digit_model, old, *option, "--json")["classes"]
+    assert {row["label"]: row["photos"] for row in classes} == dict.fromkeys("0123456", 3)
     assert mvcn("pretrain", old, "-o", tmp_path / "base", *TINY, *option, "--json")["classes"] == 7
 
 
@@ -54,7 +55,7 @@ def test_functions(suffix, option, data, digit_model, new_learner):
     new, old = data / f"novel.{suffix}", data / f"base.{suffix}"
     learn = add_classes(digit_model, new, base_data=old, views=1, **option)
     assert list(learn.dls.vocab) == list("0123456789")
-    assert sorted(row["label"] for row in evaluate(learn, old, **option).classes) == list("0123456")
+    assert sorted(row["label"] for row in evaluate(digit_model, old, **option).classes) == list("0123456")
     assert list(pretrain_learner(old, "resnet12", model_args={"widths": (4,) * 4}, **option).dls.vocab) == list(
         "0123456"
     )

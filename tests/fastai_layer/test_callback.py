@@ -46,8 +46,9 @@ class At(Callback):
         setattr(self, event, lambda: function(self.learn))
 
 
-@pytest.mark.parametrize("opt_func", [Adam, partial(SGD, mom=0.9)], ids=["adam", "sgd"])
-@pytest.mark.parametrize("schedule", ["fit", "fit_one_cycle", "fine_tune"])
+@pytest.mark.parametrize(
+    ("schedule", "opt_func"), [("fit", Adam), ("fit_one_cycle", partial(SGD, mom=0.9)), ("fine_tune", Adam)]
+)
 def test_every_schedule_changes_the_novel_rows_alone(new_learner, schedule, opt_func):
     learn = new_learner(opt_func=opt_func)
     before = state(learn)

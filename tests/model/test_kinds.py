@@ -10,7 +10,7 @@ pytest.importorskip("fastai")
 pytest.importorskip("transformers")
 
 import pandas as pd
-from colours import photo
+from colours import photo, write_photos
 from fastai.vision import all as vision
 from PIL import Image
 from tiny_models import KINDS, OLD
@@ -30,6 +30,12 @@ def grown(request, colours, tmp_path_factory):
     return (base, options), learn, save_classifier(learn, scratch / "model")
 
 
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    """Two photos of each new class beyond the four that are taught."""
+    return write_photos(tmp_path_factory.mktemp("unseen"), NEW, count=6)
+
+
 def probabilities(learn, items):
     with learn.no_bar():
         return learn.get_preds(dl=learn.dls.test_dl(items, num_workers=0))[0]
@@ -39,11 +45,11 @@ def batch_of(learn, *names):
     return learn.dls.test_dl([photo(name, 9) for name in names]).one_batch()[0]
 
 
-def test_the_old_classes_keep_their_odds(grown, colours):
+def test_the_old_classes_keep_their_odds(grown, colours, unseen):
     (base, options), learn, _ = grown
     files = sorted((colours / "old").glob("*/0.png"))
     if list(learn.dls.vocab) == NEW:
-        assert evaluate(learn, colours / "new").novel == 100
+        assert evaluate(learn, unseen).novel == 100
         return
     assert list(learn.dls.vocab) == OLD + NEW
     old = probabilities(learn, files)[:, :3]
@@ -51,7 +57,7 @@ def test_the_old_classes_keep_their_odds(grown, colours):
     torch.testing.assert_close(old / old.sum(1, keepdim=True), before)
 
 
-def test_the_folder_predicts_the_same_without_pickle(grown, colours, mvcn, monkeypatch):
+def test_the_folder_predicts_the_same_without_pickle(grown, colours, unseen, mvcn, monkeypatch):
     _, learn, folder = grown
     monkeypatch.delattr(torch, "load")
     assert {path.suffix for path in folder.iterdir()} <= {".json", ".md", ".safetensors", ".tensors"}
@@ -60,16 +66,17 @@ def test_the_folder_predicts_the_same_without_pickle(grown, colours, mvcn, monke
     torch.testing.assert_close(probabilities(load_classifier(folder, device="cpu"), files), expected, atol=1e-4, rtol=0)
     answers = [row["predictions"][0] for row in mvcn("predict", folder, *files, "--device", "cpu", "--json")]
     assert [answer["probability"] for answer in answers] == pytest.approx(expected.amax(1).tolist(), abs=1e-4)
-    assert evaluate(str(folder), colours / "new", device="cpu") == evaluate(learn, colours / "new")
+    assert evaluate(str(folder), unseen, device="cpu") == evaluate(learn, unseen)
 
 
 def test_the_folder_takes_further_classes(grown, colours, mvcn, tmp_path):
     _, learn, folder = grown
     mvcn("add", folder, colours / "later", "-o", tmp_path / "later", "--device", "cpu")
-    later, files = load_classifier(tmp_path / "later", device="cpu"), sorted(colours.glob("new/*/1.png"))
+    later, files = load_classifier(tmp_path / "later", device="cpu"), sorted(colours.glob("[nl]*/*/1.png"))
     assert list(later.dls.vocab) == [*learn.dls.vocab, "pink"]
-    old = probabilities(later, files)[:, :-1]
-    torch.testing.assert_close(old / old.sum(1, keepdim=True), probabilities(learn, files), atol=1e-4, rtol=0)
+    unsaved = add_classes(learn, colours / "later", device="cpu")
+    torch.testing.assert_close(probabilities(later, files), probabilities(unsaved, files), atol=1e-2, rtol=0)
+    assert list(later.dls.vocab[probabilities(later, files).argmax(1).tolist()]) == ["pink", *NEW]
 
 
 def test_gradients_reach_the_backbone_for_grad_cam(grown):
@@ -103,14 +110,13 @@ def test_a_dataframe_goes_into_test_dl(grown, colours):
     assert list(learn.dls.vocab[labels]) == NEW
 
 
-@pytest.mark.parametrize("channels", [(), (4,)], ids=["grey", "RGBA"])
-def test_an_array_gives_what_its_file_gives_by_each_way_in(grown, tmp_path, channels):
+def test_an_array_gives_what_its_file_gives_by_each_way_in(grown, tmp_path):
     _, learn, _ = grown
-    arrays = list(np.random.default_rng(0).integers(0, 256, (2, 24, 24, *channels), dtype=np.uint8))
+    arrays = [np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8) for shape in [(24, 24), (24, 24, 4)]]
     files = [tmp_path / f"{index}.png" for index in range(2)]
     for array, file in zip(arrays, files, strict=True):
         Image.fromarray(array).save(file)
-    assert torch.equal(learn.predict(arrays[0])[2], learn.predict(files[0])[2])
+        assert torch.equal(learn.predict(array)[2], learn.predict(file)[2])
     assert torch.equal(probabilities(learn, arrays), probabilities(learn, files))
 
     def last_rows(items):

@@ -8,7 +8,7 @@ import torch
 pytest.importorskip("fastai")
 
 import timm
-from colours import photo
+from colours import photo, write_photos
 from safetensors.torch import save_file
 from tiny_models import OLD, settled, timm_model, torchvision_model, vision_learner, weights_file
 from torch import nn
@@ -151,7 +151,7 @@ def test_torchvision_by_name_has_imagenets_classes():
     assert classes.names[0] == "tench" and len(classes.names) == 1000
 
 
-def test_a_backbone_needs_two_classes_and_predicts_only_once_it_has_them(colours):
+def test_a_backbone_needs_two_classes_and_predicts_only_once_it_has_them(colours, tmp_path):
     with pytest.raises(MVCNError, match="two classes or more"):
         add_classes(timm_model(0), colours / "later")
     with pytest.raises(MVCNError, match="backbone without classes"):
@@ -159,4 +159,5 @@ def test_a_backbone_needs_two_classes_and_predicts_only_once_it_has_them(colours
     torch.manual_seed(0)
     learn = novel_learner(timm_model(0), colours / "old", views=1)
     learn.fit_one_cycle(2, cbs=MVCNCallback())
-    assert evaluate(learn, colours / "old") == (100, None, None) and learn.report.estimated_base_loss == 0
+    assert evaluate(learn, write_photos(tmp_path, OLD, count=6)) == (100, None, None)
+    assert learn.report.estimated_base_loss is None and learn.report.typical_base_loss is None
