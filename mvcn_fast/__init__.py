@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mvcn_fast import benchmark, ops, plots, recipes
     from mvcn_fast._fastai.add_classes import add_classes
     from mvcn_fast._fastai.callback import MVCNCallback
+    from mvcn_fast._fastai.distillation import distil
     from mvcn_fast._fastai.edits import keep_classes, merge_classes, remove_classes, rename_classes
     from mvcn_fast._fastai.evaluation import classify, evaluate
     from mvcn_fast._fastai.explaining import explain, learning_curve
@@ -23,6 +24,7 @@ _HOMES = {
     "MVCNCallback": "_fastai.callback",
     "add_classes": "_fastai.add_classes",
     "classify": "_fastai.evaluation",
+    "distil": "_fastai.distillation",
     "evaluate": "_fastai.evaluation",
     "explain": "_fastai.explaining",
     "export_onnx": "_fastai.saving",
@@ -45,6 +47,7 @@ __all__ = [
     "add_classes",
     "benchmark",
     "classify",
+    "distil",
     "evaluate",
     "explain",
     "export_onnx",

@@ -12,6 +12,7 @@ import typer
 from mvcn_fast._cli.add import add
 from mvcn_fast._cli.benchmark import benchmark
 from mvcn_fast._cli.demo import demo
+from mvcn_fast._cli.distil import distil
 from mvcn_fast._cli.edits import keep, merge, remove, rename
 from mvcn_fast._cli.evaluate import evaluate
 from mvcn_fast._cli.export import export
@@ -47,6 +48,7 @@ for command in (
     merge,
     pretrain,
     benchmark,
+    distil,
     export,
     serve,
     demo,

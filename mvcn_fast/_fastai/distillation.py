@@ -1,0 +1,328 @@
+"""Train one plain network, the student, to give a larger model's answers on unlabelled photos."""
+
+import math
+import random
+import sys
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from fastai.callback.core import Callback
+from fastai.data.core import DataLoaders
+from fastai.data.load import DataLoader
+from fastai.learner import Learner, Recorder
+from fastai.optimizer import Lamb
+from fastai.torch_core import no_random
+from scipy.stats import binomtest
+from torch import Tensor
+from torchvision.transforms import RandomResizedCrop
+
+from mvcn_fast._data.duplicates import without_duplicates
+from mvcn_fast._data.images import open_image
+from mvcn_fast._data.samples import Sample, Split, abridge
+from mvcn_fast._devices import default_workers
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._fastai.checkpoint import Checkpoint, describe_data, read_checkpoint, write_checkpoint
+from mvcn_fast._fastai.evaluation import readable_photos
+from mvcn_fast._fastai.learner_adapter import AnyModel, open_model
+from mvcn_fast._fastai.loaders import Device, choose_device
+from mvcn_fast._fastai.pretrain_learner import new_model
+from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
+from mvcn_fast._fastai.saving import predicting_learner
+from mvcn_fast._head.ridge import Ridge
+from mvcn_fast._head.solve import solve
+from mvcn_fast._head.task import Head
+from mvcn_fast._model.adapters import with_native_network
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.describing import detail_used
+from mvcn_fast._model.features import FeaturesOf, fingerprint, plain_features
+from mvcn_fast._model.files import plain_tensors
+from mvcn_fast._model.opening import for_one_size, require_classes
+from mvcn_fast._model.preprocessing import Preprocessing, timm_steps
+from mvcn_fast._presets import FROM_WEIGHTS
+from mvcn_fast._progress import progress
+
+LEAST_PHOTOS, MOST_PHOTOS = 60, 100_000
+_SHOWN = 3  # photos, from which a class counts as shown: the teacher's slips give any class one or two
+_VIEWS = 7000  # of photos, in a run of the default length
+_BATCH, _TEMPERATURE = 32, 2.0
+# LAMB's rates are shares of each layer's own weights, so they suit any architecture. A still BatchNorm bears less.
+_OWN_RATE, _OTHER_RATE = 1e-3, 1e-2
+
+
+@dataclass(frozen=True)
+class DistilReport:
+    """How close the student came to its teacher. Shares are in percent."""
+
+    agreement: float
+    """The share of the held-out photos that both give the same class. It is not an accuracy."""
+    agreement_range: tuple[float, float]
+    """Its 95% interval, for photos like these."""
+    trained_on: int
+    held_out: int
+    epochs: int
+    unshown: list[str]
+    """The classes that the teacher found in fewer than three of the training photos."""
+
+    def __str__(self) -> str:
+        low, high = self.agreement_range
+        lines = [
+            f"Trained on {self.trained_on} photos. On {self.held_out} others it agrees with the large model "
+            f"{self.agreement:.0f}% of the time (probably {low:.0f} to {high:.0f}%)."
+        ]
+        if self.unshown:
+            lines.append(f"The photos hardly show {abridge(self.unshown)}, so that figure says nothing of those.")
+        return "\n".join(lines)
+
+
+def distil(
+    model: AnyModel,
+    photos: Any,
+    arch: str | None = None,
+    *,
+    size: int | None = None,
+    epochs: int | None = None,
+    checkpoint: str | Path | None = None,
+    skip_unreadable: bool = False,
+    trust_pickle: bool = False,
+    device: Device = None,
+    seed: int = 0,
+) -> Learner:
+    """Train one plain network on the answers of `model`, and return its Learner. `learn.report` says how it went.
+
+    The result keeps the classes and their history, and remembers no photos.
+
+    - `model`: A Learner, or whatever `load_classifier` opens with `trust_pickle`; usually with a second backbone.
+    - `photos`: Unlabelled ones as `classify` takes them: at least 60, and better 1,000. A tenth are held out.
+    - `arch`: A timm name or folder, which starts from its own weights if it has any, and knows only the classes that
+      the photos show. By default the model's first backbone, which keeps what it knew of the others.
+    - `size`: The side of the input of `arch` in pixels; by default its own.
+    - `epochs`: By default 8 for 1,000 photos, up to 30 for fewer, and down to 4 for more.
+    - `checkpoint`: A file that is replaced after every epoch. Where it exists, the same call goes on from there.
+    - `skip_unreadable`: Leave out unreadable photos with a warning.
+    - `device`: By default a GPU if there is one.
+    - `seed`: Fixes the held-out photos, and the order and the crops of the others.
+    """
+    found = list(readable_photos(photos, skip_unreadable).values())
+    teacher = require_classes(open_model(model, trust_pickle=trust_pickle))
+    teacher.network.to(choose_device(device))
+    file = None if checkpoint is None else Path(checkpoint).expanduser()
+    student, report = train_student(teacher, found, arch, size=size, epochs=epochs, checkpoint=file, seed=seed)
+    learn = predicting_learner(student, device)
+    learn.report = report
+    return learn
+
+
+def train_student(
+    teacher: Classifier,
+    photos: Sequence[Any],
+    arch: str | None = None,
+    *,
+    size: int | None = None,
+    epochs: int | None = None,
+    checkpoint: Path | None = None,
+    seed: int = 0,
+    features_of: FeaturesOf = plain_features,
+) -> tuple[Classifier, DistilReport]:
+    """`distil`, on the teacher's device. `features_of` is asked for the teacher's features alone."""
+    if epochs is not None and epochs < 1:
+        raise MVCNError(f"epochs must be at least 1, not {epochs}")
+    split = _split(photos, seed)
+    photos, count = [sample.image for sample in split.train + split.valid], len(split.train)
+    epochs = epochs or min(max(math.ceil(_VIEWS / count), 4), 30)
+    teacher = for_one_size(teacher, split.train + split.valid).with_head_found()
+    assert teacher.head is not None
+    with no_random(seed, reproducible=False):
+        student = _own_student(teacher, size) if arch is None else _other_student(teacher, arch, size)
+    sums = (sum(map(abs, fingerprint(teacher))), teacher.head.weight.abs().sum(), teacher.head.bias.abs().sum())
+    identity = {"model": " ".join(f"{each:.5g}" for each in sums), "data": describe_data(split)}
+    identity |= {"arch": str(arch), "size": str(size), "epochs": str(epochs), "seed": str(seed)}
+
+    if saved := checkpoint and read_checkpoint(checkpoint, identity):
+        print(f"Resuming after epoch {len(saved.history)} of {epochs}", file=sys.stderr)
+        answers, unshown = saved.tensors["answers"], _unshown(saved.tensors["answers"][:count])
+    else:
+        features = features_of(teacher, photos)
+        answers = teacher.head.logits(features)
+        unshown = _unshown(answers[:count])
+        if arch is None:
+            first, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
+            answers = _sparing(answers, first.logits(own), unshown)
+        else:
+            _check_shown(teacher.classes.names, unshown, arch)
+            assert student.head is not None
+            first, own = Head(*map(torch.zeros_like, student.head)), plain_features(student, photos[:count])
+        student.layers().write(_imitating(first, own[:count], answers[:count]))
+
+    run = DistilRun(answers, checkpoint, identity, saved or None)
+    loaders = _loaders(student, photos, answers, count)
+    learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb, cbs=run)
+    learn._mvcn_inputs, learn._mvcn_epochs_begun = {"seed": seed}, 0
+    # The model's own weights and BatchNorm statistics serve every class, and the photos speak only for those shown.
+    shown = float((~unshown).float().mean())
+    rate, still = (_OWN_RATE * shown, [StillBackbone()]) if arch is None else (_OTHER_RATE, [])
+    with learn.no_bar(), learn.no_logging():
+        learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=still, start_epoch=len(run.history))
+
+    student = replace(student, network=student.network.eval(), head=None, head_layers=()).with_head_found()
+    assert student.head is not None
+    given = student.head.logits(plain_features(student, photos[count:])).argmax(1)
+    agreed = binomtest(int((given == answers[count:].argmax(1)).sum()), len(given))
+    low, high = (100 * float(bound) for bound in agreed.proportion_ci(method="wilson"))
+    names = [teacher.classes.names[row] for row in unshown.nonzero()[:, 0].tolist()]
+    return student, DistilReport(100 * float(agreed.statistic), (low, high), count, len(given), epochs, names)
+
+
+def _split(photos: Sequence[Any], seed: int) -> Split:
+    """Each photo counts once, or a copy of a held-out one would be trained on."""
+    if len(photos) > MOST_PHOTOS:
+        raise MVCNError(f"distilling takes up to {MOST_PHOTOS:,} photos, not {len(photos):,}: give a sample of them")
+    samples = [Sample(photo, "") for photo in photos]
+    samples = [samples[at] for at in without_duplicates(samples)[0]]
+    if len(samples) < LEAST_PHOTOS:
+        raise MVCNError(
+            f"distilling needs at least {LEAST_PHOTOS} different photos, and there are {len(samples)}: "
+            "give about 1,000 from where the model works. They need no labels"
+        )
+    random.Random(seed).shuffle(samples)
+    held_out = min(max(len(samples) // 10, 20), 1000)
+    return Split(samples[held_out:], samples[:held_out])
+
+
+def _own_student(teacher: Classifier, size: int | None) -> Classifier:
+    if not teacher.second_width:
+        raise MVCNError("this model is one plain network already: to make a smaller one, name it with `arch` (--arch)")
+    if size is not None:
+        raise MVCNError("the model's own architecture keeps its size: leave out `size` (--size), or name an `arch`")
+    assert teacher.head is not None
+    first, head = teacher.first_half(), Head(teacher.head.weight[:, : -teacher.second_width], teacher.head.bias)
+    network = deepcopy(first.network).requires_grad_(True)
+    return with_native_network(replace(teacher, network=network, head=head, head_layers=first.head_layers, memory=None))
+
+
+def _other_student(teacher: Classifier, arch: str, size: int | None) -> Classifier:
+    has_weights = not timm.is_model(arch) or timm.is_model_pretrained(arch)
+    network = new_model(replace(FROM_WEIGHTS, arch=arch, pretrained=has_weights, size=size), teacher.classes.names)
+    inputs = {"preprocessing": timm_steps(timm.data.resolve_input_data_config(network)), "photo_size": None}
+    unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, **inputs}
+    return with_native_network(replace(teacher, network=network.to(teacher.device), **unfound).with_head_found())
+
+
+def _unshown(answers: Tensor) -> Tensor:
+    return answers.argmax(1).bincount(minlength=answers.shape[1]) < _SHOWN
+
+
+def _check_shown(names: Sequence[str], unshown: Tensor, arch: str) -> None:
+    listed = abridge([names[row] for row in unshown.nonzero()[:, 0].tolist()])
+    problem = f"{arch} learns from the photos alone, and they hardly show {listed}"
+    if unshown.float().mean() > 0.5:
+        raise MVCNError(f"{problem}: add photos of those, remove those classes, or leave out `arch` (--arch)")
+    if unshown.any():
+        warnings.warn(f"{problem}. It will seldom give those answers.", stacklevel=4)
+
+
+def _first_alone(teacher: Classifier, features: Tensor) -> Head:
+    """Return the head that the teacher would have, had it been taught without its second backbone."""
+    memory = teacher.remembered()
+    usual = memory.original.weight[:, memory.own_width :] @ features[:, memory.own_width :].mean(0)
+    original = Head(memory.original.weight, memory.original.bias + usual)
+    return solve(replace(memory, original=original).with_second_width(0)).head
+
+
+def _sparing(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:
+    """Return the teacher's logits, with no unshown class further behind the best one than it is in `first`.
+
+    The second backbone lifts the right class. A student that saw only some classes lifted would lift one of those in
+    every photo, and the others would fade. The teacher's best class stays the best.
+    """
+    floor = answers.amax(1, keepdim=True) + (first - first.amax(1, keepdim=True)).clamp(max=-1)
+    return torch.where(unshown, answers.maximum(floor), answers)
+
+
+def _imitating(head: Head, features: Tensor, answers: Tensor) -> Head:
+    """Return `head` plus a ridge regression on what it lacks of `answers`, under the best penalty by leave-one-out."""
+    lacking = (answers - head.logits(features)).double()
+    lacking -= lacking.mean(1, keepdim=True)
+    points, usual = (features - features.mean(0)).double(), lacking.mean(0)
+    spread = float(points.square().sum(1).mean()) or 1.0
+    ridges = (Ridge(points, spread * penalty) for penalty in (0.03, 0.1, 0.3, 1, 3, 10, 100))
+    best = min(ridges, key=lambda ridge: float((ridge.left_out(lacking - usual) - lacking + usual).square().sum()))
+    weight = best.fit(lacking - usual).T.float()
+    return Head(head.weight + weight, head.bias + usual.float() - weight @ features.mean(0))
+
+
+def _divergence(logits: Tensor, answers: Tensor) -> Tensor:
+    ours, theirs = ((each / _TEMPERATURE).log_softmax(1) for each in (logits, answers))
+    return _TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+def _loaders(student: Classifier, photos: Sequence[Any], answers: Tensor, count: int) -> DataLoaders:
+    cropped = partial(_cropped, student.preprocessing, detail_used(student.preprocessing).min_side)
+    train = DataLoader(
+        list(zip(photos[:count], answers[:count], strict=True)),
+        _BATCH,
+        default_workers(student.device, count),
+        shuffle=True,
+        drop_last=True,  # BatchNorm cannot train on a last batch of one photo
+        after_item=cropped,
+        device=student.device,
+    )
+    return DataLoaders(train, DataLoader([], _BATCH), device=student.device)
+
+
+def _cropped(preprocessing: Preprocessing, min_side: int | None, item: tuple[Any, Tensor]) -> tuple[Tensor, Tensor]:
+    """Crop half the photos. An answer is for the photo as it is, so its colours stay, and its left and right."""
+    image = open_image(item[0], min_side)
+    shape = image.width / image.height
+    crop = RandomResizedCrop((image.height, image.width), (0.5, 1), (shape * 3 / 4, shape * 4 / 3))
+    return preprocessing(crop(image) if torch.rand(()) < 0.5 else image), item[1]
+
+
+class DistilRun(Callback):
+    """Shows the progress on standard error, and keeps the weights, the optimiser and the answers in a checkpoint."""
+
+    order = Recorder.order + 1
+
+    def __init__(self, answers: Tensor, file: Path | None, identity: dict[str, str], saved: Checkpoint | None) -> None:
+        self.answers, self.file, self.identity, self.saved = answers, file, identity, saved
+        self.history = saved.history if saved else []
+
+    def before_fit(self) -> None:
+        if self.saved is None:
+            return self._save()
+        tensors = self.saved.tensors
+        self.model.load_state_dict({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
+        for name, parameter in self.model.named_parameters():
+            if f"step/{name}" in tensors:
+                moments = {key: tensors[f"{key}/{name}"].to(parameter) for key in ("grad_avg", "sqr_avg")}
+                self.opt.state[parameter] |= {**moments, "step": int(tensors[f"step/{name}"])}
+
+    def before_train(self) -> None:
+        self._bar = iter(progress(range(len(self.dl)), f"Epoch {self.epoch + 1}/{self.n_epoch}"))
+        next(self._bar)
+
+    def after_batch(self) -> None:
+        next(self._bar, None)
+
+    def after_train(self) -> None:
+        if not math.isfinite(loss := float(self.smooth_loss)):
+            raise MVCNError(f"training diverged in epoch {self.epoch + 1}: try another architecture")
+        self.history.append({"train_loss": loss})
+        self._save()
+        print(f"Epoch {self.epoch + 1}/{self.n_epoch}: loss {loss:.3f}", file=sys.stderr)
+
+    def _save(self) -> None:
+        if self.file is None:
+            return
+        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        for name, parameter in self.model.named_parameters():
+            tensors |= {f"{key}/{name}": torch.as_tensor(value) for key, value in self.opt.state[parameter].items()}
+        checkpoint = Checkpoint(plain_tensors({**tensors, "answers": self.answers}), self.history)
+        write_checkpoint(self.file, checkpoint, self.identity)

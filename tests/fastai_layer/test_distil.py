@@ -1,0 +1,167 @@
+"""A model of digits, with the bare pixels as its second backbone, becomes one network again."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+pytest.importorskip("fastai")
+
+import timm
+from colours import photo
+from digits import digits
+from PIL import Image
+from tiny_models import transformers_folder
+from torch import nn
+from torchvision import transforms
+
+from mvcn_fast import MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
+from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._fastai import distillation
+from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.second_backbone import with_second_backbone
+
+pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
+
+BASE, NOVEL = digits(seed=0)
+TEST = BASE.valid + NOVEL.valid[::3]
+UNSORTED = BASE.train[::4] + NOVEL.valid[1::3]
+PHOTOS = [sample.image for sample in UNSORTED]
+FEW = PHOTOS[::5]
+
+
+def accuracy(model, labels="0123456789"):
+    samples = [sample for sample in TEST if sample.label in labels]
+    return 100 * (classify(model, [each.image for each in samples]).label == [each.label for each in samples]).mean()
+
+
+def pixels():
+    network = nn.Sequential(nn.MaxPool2d(1), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
+    transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+    return open_classifier(network, vocab=["a", "b"], transform=transform)
+
+
+@pytest.fixture(scope="module")
+def one_backbone(digit_model):
+    return open_classifier(digit_model).teach(NOVEL.train)[0]
+
+
+@pytest.fixture(scope="module")
+def teacher(digit_model):
+    taught, _ = with_second_backbone(open_classifier(digit_model), pixels()).teach(NOVEL.train, old=BASE.train[1::9])
+    return replace(taught, classes=replace(taught.classes, descriptions={9: "a loop with a tail"}))
+
+
+@pytest.fixture(scope="module")
+def student(teacher):
+    return distil(teacher, PHOTOS, epochs=4, device="cpu")
+
+
+def test_the_student_keeps_the_gain_and_reports_its_agreement(student, teacher, one_backbone):
+    low, high, ours = map(accuracy, (one_backbone, teacher, student))
+    assert high > low + 5 and ours > (low + high) / 2
+
+    report, unseen = student.report, [sample.image for sample in TEST]
+    agreement = 100 * (classify(student, unseen).label == classify(teacher, unseen).label).mean()
+    assert report.agreement_range[0] < agreement < report.agreement_range[1]
+    assert report.held_out == len(PHOTOS) // 10 and report.trained_on + report.held_out == len(PHOTOS)
+    assert not report.unshown
+
+
+def test_it_is_a_plain_timm_model_with_its_past_that_takes_further_classes(student, teacher, digit_model, tmp_path):
+    folder = save_classifier(student, tmp_path / "student")
+    plain, original = (timm.create_model(f"local-dir:{each}", pretrained=True) for each in (folder, digit_model))
+    assert plain.state_dict().keys() == original.state_dict().keys()
+    assert plain.pretrained_cfg["label_names"] == list("0123456789")
+
+    loaded = open_classifier(folder)
+    assert loaded.memory is None and loaded.history == list(teacher.history)
+    assert (loaded.classes.added, loaded.classes.descriptions) == ([7, 8, 9], {9: "a loop with a tail"})
+    inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train[::30]]
+    grown = add_classes(folder, Split(inverted[::2], inverted[1::2]), device="cpu")
+    assert evaluate(grown, Split([], inverted[1::2])).novel > 80 and accuracy(grown) > accuracy(student) - 10
+
+
+def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, one_backbone, monkeypatch):
+    answers = classify(teacher, PHOTOS).label
+    photos = [each.image for each, label in zip(UNSORTED, answers, strict=True) if {each.label, label} <= {*"01789"}]
+    spared = distil(teacher, photos, epochs=4, device="cpu")
+    assert spared.report.unshown == list("23456") and "2, 3, 4" in str(spared.report)
+
+    monkeypatch.setattr(distillation, "_sparing", lambda answers, *_: answers)
+    monkeypatch.setattr(distillation, "_OWN_RATE", distillation._OTHER_RATE)
+    monkeypatch.setattr(distillation, "StillBackbone", distillation.Callback)
+    unspared = distil(teacher, photos, epochs=4, device="cpu")
+    before, after, faded = (accuracy(model, "23456") for model in (one_backbone, spared, unspared))
+    assert after > before - 3 and faded < before - 10
+
+
+def test_another_architecture_learns_the_classes_that_are_shown(teacher, digit_model):
+    answers = classify(teacher, PHOTOS).label
+    with pytest.warns(UserWarning, match="hardly show 4"):
+        photos = [each for each, label in zip(PHOTOS, answers, strict=True) if label != "4"]
+        learn = distil(teacher, photos, str(digit_model), size=24, epochs=3, device="cpu")
+    assert classifier_of(learn).example().shape == (1, 3, 24, 24) and accuracy(learn, "012356789") > 70
+    with pytest.raises(MVCNError, match="hardly show 2, 3"):
+        distil(teacher, [each for each, label in zip(PHOTOS, answers, strict=True) if label < "2"], "resnet12")
+
+
+def test_a_transformers_model_stays_one(colours, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    base = transformers_folder(tmp_path / "base")
+    large = add_classes(base, colours / "new", second_backbone=pixels(), device="cpu")
+    before = {name: tensor.clone() for name, tensor in large.model.state_dict().items()}
+    learn = distil(large, [photo(name, index) for name in large.dls.vocab for index in range(12)], epochs=1)
+    pipeline = transformers.pipeline("image-classification", str(save_classifier(learn, tmp_path / "student")))
+    (best, *_), ours = pipeline(photo("white", 99)), classify(learn, photo("white", 99)).iloc[0]
+    assert (best["label"], best["score"]) == (ours.label, pytest.approx(ours.probability, abs=1e-4))
+    torch.testing.assert_close(large.model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("photos", "options", "message"),
+    [
+        (PHOTOS[:59], {}, "at least 60 different photos, and there are 59"),
+        (PHOTOS[:30] * 3, {}, "there are 30"),
+        (FEW, {"epochs": 0}, "epochs must be"),
+        (FEW, {"size": 16}, "keeps its size"),
+        (FEW, {"arch": "resnet_18"}, "did you mean resnet18"),
+    ],
+)
+def test_refusals(photos, options, message, teacher):
+    with pytest.raises(MVCNError, match=message):
+        distil(teacher, photos, **options)
+
+
+def test_one_backbone_needs_another_architecture(one_backbone):
+    with pytest.raises(MVCNError, match="one plain network already"):
+        distil(one_backbone, FEW)
+
+
+def test_a_stopped_command_goes_on_without_the_teacher_as_if_it_had_not_stopped(teacher, mvcn, tmp_path, monkeypatch):
+    large, folder, output = tmp_path / "large", tmp_path / "photos", tmp_path / "small"
+    teacher.save(large)
+    folder.mkdir()
+    for index, image in enumerate(FEW):
+        Image.fromarray(image).save(folder / f"{index}.png")
+    command = ["distil", large, folder, "--epochs", 3, "--device", "cpu", "-o"]
+    assert "erase the large model" in mvcn(*command, large, "--overwrite", fails=True)
+    whole = mvcn(*command, tmp_path / "whole", "--json")
+
+    def stop_in_third_epoch(run):
+        if run.epoch == 2:
+            raise OSError("stopped")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(distillation.DistilRun, "after_batch", stop_in_third_epoch)
+        assert "stopped" in mvcn(*command, output, fails=True)
+    assert not output.exists() and "seed was 0, is 1" in mvcn(*command, output, "--seed", 1, fails=True)
+
+    epochs = []
+    monkeypatch.setattr(distillation.DistilRun, "after_batch", lambda run: epochs.append(run.epoch))
+    monkeypatch.setitem(distillation.train_student.__kwdefaults__, "features_of", None)
+    assert mvcn(*command, output, "--json") == {**whole, "output": str(output)}
+    assert {*epochs} == {2} and not (tmp_path / "small.checkpoint").exists()
+    resumed, unbroken = (load_classifier(each).model.state_dict() for each in (output, tmp_path / "whole"))
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
