@@ -13,9 +13,10 @@ from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import ranks_in_class
 from mvcn_fast._model.network import LabelledNetwork
 
-_FEWEST_PHOTOS = 3  # of a class. With two, a part and all but one photo are the same thing
-_PARTS, _DRAWS = (8, 4, 2), 4  # an eighth of each class's photos, a quarter and a half, each drawn four times
-_MOST_UNLABELLED = 1000  # bounds the time of each solution
+_FEWEST_PHOTOS = 3  # of a class. With two, there is only one size of part
+# Never the whole: the solver's leave-one-out scores are more cautious than these, and the curve would seem to fall.
+_SHARES, _DRAWS = (0.125, 0.25, 0.5, 0.8), 5
+_MOST_UNLABELLED = 300  # bounds the time of each solution
 _MORE_PHOTOS, _MOST_WANTED = 5, 3
 
 
@@ -23,7 +24,7 @@ class LearningCurve(NamedTuple):
     """Of the added classes that have three photos or more, on photos that the head did not learn from."""
 
     photos: list[int]
-    """Rising numbers of labelled photos, of those classes together. The last is all that the model has."""
+    """Rising numbers of labelled photos, of those classes together. The last is about four fifths of them."""
     accuracy: list[float]
     """The mean of the classes' accuracies at each number, in percent."""
     most_to_gain: list[str]
@@ -38,17 +39,15 @@ def learning_curve(model: LabelledNetwork) -> LearningCurve:
     sizes, is_scored = F.pad(counts, (0, 1), value=1)[memory.labels], F.pad(is_judged, (0, 1))[memory.labels]
 
     accuracies: dict[int, Tensor] = {}
-    for parts in _PARTS:
-        if (total := int((counts // parts).clamp_min(1)[is_judged].sum())) not in accuracies:
-            turned = [(ranks + draw * sizes // _DRAWS) % sizes for draw in range(_DRAWS)]
-            held_out = [is_scored & (each >= (sizes // parts).clamp_min(1)) for each in turned]
+    turned = [(ranks + draw * sizes // _DRAWS) % sizes for draw in range(_DRAWS)]
+    for share in _SHARES:
+        if (total := int((share * counts).long().clamp_min(1)[is_judged].sum())) not in accuracies:
+            held_out = [is_scored & (each >= (share * sizes).long().clamp_min(1)) for each in turned]
             accuracies[total] = torch.stack([_without(memory, each) for each in held_out]).mean(0)
-    left_out = within_limit(memory, solve(memory)).left_out
-    accuracies[int(counts[is_judged].sum())] = _by_class(left_out[is_scored], memory.labels[is_scored])
 
     # A class gains by the mistakes that it has left, and by how much a few more photos add to those that it has.
-    *_, half, whole = accuracies.values()
-    gains = (1 - (half + whole) / 2) / (counts[is_judged] + _MORE_PHOTOS)
+    *_, half, most = accuracies.values()
+    gains = (1 - (half + most) / 2) / (counts[is_judged] + _MORE_PHOTOS)
     rows = is_judged.nonzero()[:, 0]
     neediest = [int(rows[at]) for at in gains.argsort(descending=True, stable=True)[:_MOST_WANTED] if gains[at] > 0]
     means = [100 * float(each.mean()) for each in accuracies.values()]
@@ -65,9 +64,6 @@ def _without(memory: Memory, is_held_out: Tensor) -> Tensor:
     """Return each class's share of right answers on the held-out photos, from a head that learnt from the others."""
     part = memory.only_photos(~is_held_out)
     logits = within_limit(part, solve(part)).head.logits(memory.features[is_held_out].float())
-    return _by_class(logits, memory.labels[is_held_out])
-
-
-def _by_class(logits: Tensor, labels: Tensor) -> Tensor:
+    labels = memory.labels[is_held_out]
     classes = labels.unique(return_inverse=True)[1]
     return classes.bincount((logits.argmax(1) == labels).float()) / classes.bincount()

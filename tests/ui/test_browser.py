@@ -108,7 +108,7 @@ def test_from_the_start_to_a_saved_model(serve, open_tab, expect, models, mvcn, 
     expect(tab.get_by_role("region", name="pink")).to_contain_text("4 photos · about")
 
     go(tab, "See")
-    expect(tab.get_by_role("region", name="Have I done enough?").locator("li").last).to_contain_text("4 photos")
+    expect(tab.get_by_role("region", name="Have I done enough?").locator("li").last).to_contain_text("3 photos")
     go(tab, "Sort")
     choose(tab, "Choose photos", unsorted := files(tmp_path / "inbox", "pink", [8]) + files(tmp_path, "blue", [8]))
     expect(tab.locator("#toasts")).to_contain_text("Added 2 photos")

@@ -42,7 +42,7 @@ def test_the_frames_of_a_burst_do_not_vouch_for_each_other(serve, refused):
     with refused("three photos"):
         page.fetch("/api/curve")
     bursts = [page.add("teach", colour, range(6), label="mixed", frame=True) for colour in ("white", "007")]
-    assert page.view("see")["report"]["classes"][0]["photos"] == 18 and page.fetch("/api/curve")["photos"] == [1, 3]
+    assert page.view("see")["report"]["classes"][0]["photos"] == 18 and page.fetch("/api/curve")["photos"] == [1, 2]
     honest = page.view("see")["report"]["accuracy"]
     for step, colour in zip(bursts, ("white", "007"), strict=True):
         page.undo(step)
@@ -71,14 +71,14 @@ def test_the_curve_rises_towards_the_accuracy_on_unseen_photos_and_names_the_nee
     memory = memory.with_photos(drawn(labels), labels)
     curve = learning_curve(LabelledNetwork(None, None, Classes(list("abcde")), memory=memory))
     truth = 100 * float((solve(memory).head.logits(drawn(unseen)).argmax(1) == unseen).float().mean())
-    assert curve.photos == [17, 34, 68, 136] and curve.most_to_gain[0] == "e"
+    assert curve.photos == [17, 34, 68, 106] and curve.most_to_gain[0] == "e"
     assert curve.accuracy[0] + 10 < curve.accuracy[-1] == pytest.approx(truth, abs=12)
 
 
 def test_python_and_the_command_line_explain_too(models, colours, mvcn, tmp_path):
     mvcn("add", models / "base", colours / "new", "-o", model := tmp_path / "model")
     curve = mvcn("info", model, "--learning-curve", "--json")
-    assert curve == mvcn_fast.learning_curve(model)._asdict() and curve["photos"] == [2, 4, 8]
+    assert curve == mvcn_fast.learning_curve(model)._asdict() and curve["photos"] == [2, 4, 6]
     assert "about 100%" in mvcn("info", model, "--learning-curve")
     assert "three photos" in mvcn("info", models / "base", "--learning-curve", fails=True)
 

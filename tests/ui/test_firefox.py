@@ -100,7 +100,7 @@ def test_from_the_start_to_a_saved_model(serve, tab, models, mvcn, tmp_path, mon
     tab.find(".class", "4 photos · about")
 
     tab.click("nav a", "See")
-    tab.find(".bars", "4 photos")
+    tab.find(".bars", "3 photos")
     tab.click("nav a", "Sort")
     tab.choose("Choose photos", unsorted := [pink[4], blue[4]])
     tab.click("[aria-label=pink] [role=option]")

@@ -32,7 +32,7 @@ function drawn({ photos, accuracy, most_to_gain: needy }) {
     );
   const names = new Intl.ListFormat("en").format(needy.map((name) => `“${name}”`));
   return [
-    h("p.quiet", {}, "About how often the new classes are right after fewer photos, and now. If the bars still rise, more photos will help."),
+    h("p.quiet", {}, "The model learnt again from some of your photos of new classes, and was checked on the others. If the bars still rise, more photos will help."),
     h("ol.bars", {}, photos.map(bar)),
     h(
       "p",
