@@ -68,6 +68,10 @@ class Save(BaseModel):
     memory: bool = True
 
 
+class Distil(BaseModel):
+    folder: str
+
+
 class Export(BaseModel):
     familiarity: bool = False
     int8: bool = False
@@ -178,6 +182,8 @@ def state_routes(exporting: Exporting) -> APIRouter:
             "commands": commands,
             "obstacle": obstacle,
             "serve": serve_command(taking.free_name()),
+            "quickFolder": str(taking.free_name("quick", taking.suffix)),
+            "canDistil": worker.outcome is not None and worker.outcome.classifier.second_width > 0,
             "canFlag": worker.outcome is not None and worker.outcome.pile.familiarities is not None,
         }
 
@@ -225,6 +231,11 @@ def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
     @api.post("/export")
     def export(given: Export) -> Response:
         return AsciiJSON(exporting.onnx(given.familiarity, given.int8)._asdict())
+
+    @api.post("/distil")
+    def distil(given: Distil) -> Response:
+        made = exporting.distil(target := taking.target(given.folder))
+        return AsciiJSON({**made._asdict(), "saved": str(target), "serve": serve_command(target)})
 
     @api.get("/model.onnx")
     def onnx() -> Response:

@@ -11,14 +11,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from mvcn_fast._cli.models import save_model
+from mvcn_fast._cli.models import open_model, save_model
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.evaluation import Exported, Model, answers
 from mvcn_fast._ui.commands import link
 from mvcn_fast._ui.taking_away import TakingAway
 
-FEWEST_INT8_PHOTOS = 10
+FEWEST_INT8_PHOTOS, FEWEST_DISTILLED_PHOTOS = 10, 60  # the commands' own limits, to refuse at once and in our words
 _TIMED_PHOTOS = 16
 
 
@@ -31,6 +31,8 @@ class Made(NamedTuple):
     agreement: float | None
     """The percentage of held-out photos that get the class that the page's model gives them."""
     photos: int | None
+    unshown: Sequence[str] = ()
+    """The classes that those photos say nothing about."""
 
 
 class Exporting:
@@ -52,6 +54,20 @@ class Exporting:
             result = self._run("export", model, "--output", self.onnx_file, "--overwrite", *options)
             speeds = self._speeds(Exported(self.onnx_file, "cpu"), classifier)
             return Made((_size(self.onnx_file), _size(model)), speeds, result["int8_agreement"], result["int8_photos"])
+
+    def distil(self, target: Path) -> Made:
+        """After a cancellation, the same model, photos and target go on from the last epoch."""
+        if target.is_file() or (target.is_dir() and any(target.iterdir())):
+            raise MVCNError(f"{target} is taken: choose another folder")
+        if len(photos := self._photos("unsorted", "teach")) < FEWEST_DISTILLED_PHOTOS:
+            raise MVCNError(f"the quick model needs {FEWEST_DISTILLED_PHOTOS} photos or more: drop some under Sort")
+        with self._saved("Training the quick model, which can take ten minutes") as (classifier, model):
+            device = self._session.source.device
+            options = ["--device", device] if device else []
+            result = self._run("distil", model, _linked(photos, model), "--output", target, *options)
+            speeds = self._speeds(open_model(str(target), device, trust_pickle=True), classifier)
+            sizes = _size(target), _size(model)
+            return Made(sizes, speeds, result["agreement"], result["held_out"], result["unshown"])
 
     def cancel(self) -> None:
         self._cancelled.set()

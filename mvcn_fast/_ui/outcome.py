@@ -19,6 +19,7 @@ from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.workspace import Photos
 
+MOST_UNLABELLED = 1000  # that teach. With 1,000 classes, each thousand adds a second to every correction
 _FROM_LEAVING_OUT = (
     "estimated_accuracy",
     "earlier_accuracy",
@@ -72,9 +73,8 @@ def outcome_of(
     )
     plan = Plan()
     if labels and (start.classes.names or len({*labels.values()}) > 1):
-        plan = Plan(
-            sorted((label, photo) for photo, label in labels.items()), sorted(unsorted.keys() - lesson.withheld)
-        )
+        unlabelled = sorted(unsorted.keys() - lesson.withheld)[:MOST_UNLABELLED]  # ids are hashes, so this is a sample
+        plan = Plan(sorted((label, photo) for photo, label in labels.items()), unlabelled)
     if not plan.photos:
         classifier, report, judged = lesson.base, None, lesson.base
     elif earlier and earlier.start is start and earlier.plan == plan:

@@ -15,7 +15,7 @@ from PIL import Image
 
 from mvcn_fast._model.features import plain_features
 from mvcn_fast._model.opening import open_classifier
-from mvcn_fast._ui import exporting
+from mvcn_fast._ui import exporting, outcome
 
 ODD_NAMES = ["-rf $(x) 'a\"; b", "=cmd|../x, <b>"]
 
@@ -56,7 +56,10 @@ def add_unsorted(page):
 
 
 @pytest.mark.parametrize("with_second", [False, True])
-def test_the_commands_and_the_saved_folder_give_the_model_of_the_page(serve, mvcn, check_same, with_second):
+def test_the_commands_and_the_saved_folder_give_the_model_of_the_page(
+    serve, mvcn, check_same, monkeypatch, with_second
+):
+    monkeypatch.setattr(outcome, "MOST_UNLABELLED", 20)  # of 27
     page = serve()
     page.add("teach", "pink", label=ODD_NAMES[0])
     page.add("teach", "white", label=ODD_NAMES[1])
@@ -214,6 +217,25 @@ def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, r
     assert made["sizes"][0] == len(page.fetch("/api/model.onnx"))
     answer = mvcn("predict", "work/model.onnx", next((tmp_path / "work/photos").iterdir()), "--json")[0]
     assert answer["familiarity"] is not None
+
+
+def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch):
+    monkeypatch.setattr(exporting.Exporting, "_run", lambda _, *arguments: mvcn(*arguments, "--epochs=1", "--json"))
+    page = serve(as_shipped=True)
+    page.add("teach", "pink")
+    assert page.view("take")["canDistil"]
+    for folder, message in (("quick", "needs 60 photos"), ("work/quick", "workspace")):
+        with refused(message):
+            page.fetch("/api/distil", {"folder": folder})
+    for colour in ("pink", "red", "blue"):
+        page.add("unsorted", colour, range(10, 29))
+    page.settled()
+    made = page.fetch("/api/distil", {"folder": "quick"})
+    assert made["sizes"][0] < made["sizes"][1] and min(made["speeds"]) > 0
+    assert made["agreement"] > 50 and made["photos"] > 5 and made["unshown"] == ["green"]
+    assert not open_classifier(made["saved"]).second_width
+    with refused("is taken"):
+        page.fetch("/api/distil", {"folder": "quick"})
 
 
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):

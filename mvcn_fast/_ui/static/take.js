@@ -41,7 +41,7 @@ export function take() {
     }
   }
 
-  const parts = [saving(control), onnx(control), photos()];
+  const parts = [saving(control), distilling(control), onnx(control), photos()];
 
   function show(view) {
     isReady = !view.obstacle;
@@ -99,6 +99,30 @@ function saving(control) {
     serving,
   );
   return { element, show };
+}
+
+function distilling(control) {
+  const [folder, submit, result] = [folderField("Folder for the quick model"), h("button", {}, "Train it"), h("div.stack")];
+  const train = control(submit, async () => {
+    fill(result);
+    const made = await request("distil", { folder: folder.value });
+    const unshown = `${made.unshown.slice(0, 10).join(", ")}${made.unshown[10] ? ", …" : "."}`;
+    fill(
+      result,
+      h("p.done", { role: "status" }, `Saved to ${made.saved}`),
+      compared("The quick model", made),
+      made.unshown.length && h("p", {}, `Your photos hardly show some classes, so test those yourself: ${unshown}`),
+      shell(made.serve),
+    );
+  });
+  const onsubmit = (event) => (event.preventDefault(), train().catch(complain));
+  const element = card(
+    "A quick model, without the general one",
+    "Your own model practises the better answers on your photos, so that it needs no help. A thousand unsorted photos are best.",
+    h("form.row", { onsubmit }, folder, submit),
+    result,
+  );
+  return { element, show: (view) => ((folder.value ||= view.quickFolder), (element.hidden = !view.canDistil)) };
 }
 
 function onnx(control) {
