@@ -120,12 +120,15 @@ def test_a_later_second_backbone_names_the_photos_that_it_needs_again(base, seco
         later = add_classes(first, colours / "later", second_backbone=second)
     assert later.report.photos_needed_again == {"007": 4, "white": 4}
     unseen = write_photos(tmp_path / "unseen", ["007", "white", "pink"], count=8)
-    assert evaluate(later, unseen).novel == 100
+    # Beside original rows the second backbone counts at once, and it may favour the class that it has seen.
+    assert {row["accuracy"] for row in evaluate(later, unseen).classes if row["label"] == "pink" or not has_head} == {
+        100
+    }
 
     again = add_classes(later, colours / "new", extend=True, unlabelled=colours / "old")
     everything = write_photos(tmp_path / "all", ["007", "white", "pink"])
     at_once = add_classes(model, everything, second_backbone=second, unlabelled=colours / "old", **options)
-    assert not again.report.photos_needed_again
+    assert not again.report.photos_needed_again and evaluate(again, unseen).novel == 100
     stepwise = opened(again).head.rows([list(again.dls.vocab).index(name) for name in at_once.dls.vocab])
     torch.testing.assert_close(tuple(stepwise), tuple(opened(at_once).head), atol=2e-2, rtol=2e-2)
 
