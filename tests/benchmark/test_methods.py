@@ -81,7 +81,7 @@ def test_ranpac_is_ridge_regression_that_its_projection_makes_non_linear(task):
     features, labels, _ = all_images(task)
     features, weight = features.double(), fit("ranpac", task, steps=0).weight.double()
     gram, sums = features.T @ features, features.T @ F.one_hot(labels).double()
-    ridges = [torch.linalg.fit_episodes(gram + 10.0**power * torch.eye(40), sums).T for power in range(-8, 9)]
+    ridges = [torch.linalg.solve(gram + 10.0**power * torch.eye(40), sums).T for power in range(-8, 9)]
     assert any(torch.allclose(weight, rows, atol=1e-4) for rows in ridges)
 
     # Each class is a pair of opposite points, which no linear head without a bias can tell apart.
