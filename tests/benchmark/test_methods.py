@@ -87,7 +87,7 @@ def test_ranpac_is_ridge_regression_that_its_projection_makes_non_linear(task):
     # Each class is a pair of opposite points, which no linear head without a bias can tell apart.
     points = torch.eye(2).repeat_interleave(20, 0) * torch.tensor([1.0, -1.0]).repeat(20)[:, None]
     zeros = torch.zeros(20, dtype=torch.long)
-    crossed = Task(Head(torch.ones(1, 2), torch.ones(1)), points[None, 20:], zeros, 0, {}, points[:20], zeros)
+    crossed = Task(Head(torch.ones(1, 2), torch.ones(1)), points[None, 20:], zeros, 0, points[:20], zeros)
     assert METHODS["ranpac"].classifier(crossed)(points).argmax(1).tolist() == [0] * 20 + [1] * 20
 
 
