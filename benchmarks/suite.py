@@ -38,14 +38,16 @@ def features(photos, second):
     return torch.cat([photos.own, getattr(photos, second)], 1) if second else photos.own
 
 
-def memory_of(episode, second, use_names=False):
+def memory_of(episode, second, use_names=False, revise_old=True):
     """Return what `mvcn add --revise-old` remembers of an episode. Photos of old classes are its --base-data."""
     labelled, unlabelled = features(episode.labelled, second), features(episode.unlabelled, second)
     count, width = len(episode.names), labelled.shape[1] - episode.weight.shape[1]
     memory = Memory.of(Head(episode.weight, episode.bias)).with_second_width(width)
     memory = memory.with_classes(count, range(len(episode.weight), count)).with_photos(labelled, episode.labels)
     memory = memory.with_photos(unlabelled, torch.full((len(unlabelled),), UNLABELLED))
-    return replace(memory, names=F.normalize(episode.names) if use_names else None, settings=Settings(revise_old=True))
+    return replace(
+        memory, names=F.normalize(episode.names) if use_names else None, settings=Settings(revise_old=revise_old)
+    )
 
 
 def method(second, use_names=False, rename=lambda names: names):

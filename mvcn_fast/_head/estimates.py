@@ -152,13 +152,16 @@ def within_limit(memory: Memory, solution: Solution) -> Solution:
     room = float(rooms[min(needed, len(rooms)) - 1]) - 1e-3 * solution.unit if needed > 0 and len(rooms) else math.inf
     new = solution.left_out[F.pad(added, (0, 1))[memory.labels]]
     behind = new[:, ~added].amax(1) - new[:, added].amax(1) + solution.unit
-    shift = added * min(room, 0.0 if share is None else float(F.pad(behind, (0, 1)).max()))
+    may_rise = share is not None and not _looks_trained(_original_logits(memory)[is_old], labels)
+    shift = added * min(room, float(F.pad(behind, (0, 1)).max()) if may_rise else 0.0)
     return Solution(Head(solution.head.weight, solution.head.bias + shift), solution.left_out + shift, solution.unit)
 
 
 def photos_needed(memory: Memory, loss: Loss) -> int | None:
     """Return how many unseen photos would vouch for `max_forgetting`. None without a limit, or where these do."""
-    if (points := memory.settings.max_forgetting) is None or _vouched_share(memory, points) is not None:
+    if (points := memory.settings.max_forgetting) is None:
+        return None
+    if not loss.looks_trained and _vouched_share(memory, points) is not None:
         return None
     enough, given = math.ceil(300 / max(points, 0.1)), int(_is_old(memory).sum())  # the rule of three
     return enough if loss.looks_trained or given < enough else given + enough
@@ -205,8 +208,8 @@ def _room(logits: Tensor, labels: Tensor, added: Tensor) -> Tensor:
 
 def _vouched_share(memory: Memory, points: float) -> float | None:
     """Return the most that the old photos may lose for unseen ones to lose at most `points`, if they can tell."""
-    labels, limit = memory.labels[is_old := _is_old(memory)], points / 100
-    if not len(labels) or _looks_trained(_original_logits(memory)[is_old], labels):
+    labels, limit = memory.labels[_is_old(memory)], points / 100
+    if not len(labels):
         return None
     share = limit - _SURE * math.sqrt(limit * (1 - limit) / _worth(memory, labels))
     return share if share > 0 else None

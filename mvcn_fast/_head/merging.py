@@ -1,4 +1,4 @@
-"""One linear row in place of several original ones, fitted to decide as the highest of their logits would."""
+"""One linear row in place of several, fitted to decide as the highest of their logits would."""
 
 import math
 from collections.abc import Sequence

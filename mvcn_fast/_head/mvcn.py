@@ -181,6 +181,8 @@ class _Synthetic(NamedTuple):
 def _synthetic_features(task: Task) -> _Synthetic:
     """Sample synthetic features of the old classes, shape (256, width): noise, moved along a row to a usual logit."""
     head, generator, plain = task.derived(_recentred), task.generator(), task.features[0]
+    lengths = head.weight.norm(dim=1)
+    head = head.rows(lengths >= 1e-3 * lengths.max())  # no photo can be of a class whose row is the mean one
     count, width = head.weight.shape
     own = head.rows((torch.randperm(max(count, _SYNTHETIC), generator=generator)[:_SYNTHETIC] % count).to(plain.device))
     noise = torch.randn(_SYNTHETIC, width + 1, generator=generator).to(plain)

@@ -1,39 +1,34 @@
-"""Rows from the classes' names, where the last backbone is a model of images and text."""
+"""How far to trust the classes' names, where the last backbone is a model of images and text."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.task import Head, class_means
+from mvcn_fast._head.task import class_means
 
-WEIGHT = 90.0  # the score for a cosine of 1, in the solver's unit
-AGREEMENT = 0.3  # the correlation with the original logits from which the original classes' names count in full
-LEAD = 0.01  # a cosine that the added classes gain, since the original ones have their rows as well
-
-
-def name_rows(memory: Memory) -> Head:
-    """Return each class's name as a row, scaled by `trust_in_names`. The rows are zero where there are no names."""
-    count, width = memory.original.weight.shape
-    if memory.names is None or not memory.settings.use_names:
-        return Head(torch.zeros(count, width), torch.zeros(count))
-    weight = WEIGHT * trust_in_names(memory)
-    return Head(F.pad(weight * memory.names, (width - memory.names.shape[1], 0)), weight * LEAD * memory.added)
+_AGREEMENT = 0.35  # the correlation with the original logits from which the original classes' names count in full
+_FEW = 10  # original classes
 
 
 def trust_in_names(memory: Memory) -> float:
     """Return 1 for names that fit the photos and the original head, down to 0 for names no better than chance."""
-    assert memory.names is not None
+    if memory.names is None:
+        return 0.0
     photos = memory.only_photos(memory.is_whole)
     cosines = photos.features[:, -memory.names.shape[1] :].float() @ memory.names.T
     is_labelled, is_original = photos.labels >= 0, ~memory.added
-    trust = 1.0
-    if is_labelled.any() and len(memory.added) > 1:
-        trust *= _rank_of_own_name(cosines[is_labelled], photos.labels[is_labelled])
-    if len(cosines) and is_original.sum() > 1:
-        logits = memory.original.rows(is_original).logits(photos.features.float())
-        trust *= min(max(_correlation(cosines[:, is_original], logits) / AGREEMENT, 0), 1)
-    return trust
+    can_rank = is_labelled.any() and len(memory.added) > 1
+    rank = _rank_of_own_name(cosines[is_labelled], photos.labels[is_labelled]) if can_rank else 1.0
+    if not len(cosines) or (count := int(is_original.sum())) < 2:
+        return rank**0.5
+    if memory.names[is_original].std(0).max() < 1e-4:  # they are only numbered
+        return 0.0
+    scores = [cosines[:, is_original], memory.original.rows(is_original).logits(photos.features.float())]
+    if len(photos.labels.unique()) > 1:  # what a class scores on any photo says nothing about its name
+        scores = [each - each.mean(0) for each in scores]
+    agreement = min(max(_correlation(*scores) / _AGREEMENT, 0), 1)
+    # Few classes give a noisy correlation. Their names are then taken to be as good as the labelled classes' surely are.
+    return rank**0.5 * (count * agreement + _FEW * rank**4) / (count + _FEW)
 
 
 def _rank_of_own_name(cosines: Tensor, labels: Tensor) -> float:

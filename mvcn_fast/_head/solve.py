@@ -20,37 +20,56 @@ from torch import Tensor
 from mvcn_fast._head.batched import train
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.mvcn import Auto, in_sample_bias
-from mvcn_fast._head.names import name_rows
+from mvcn_fast._head.names import trust_in_names
 from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.task import Head, Task, class_means, margins, ranks_in_class
 
 
 class Constants(NamedTuple):
-    """Scores are in the solver's unit, in which the original logits of a new photo spread by `prior`."""
+    """Scores are in the solver's unit, in which a usual head's logits on a new photo spread by `prior`."""
 
+    # The regression.
     ridge: float  # the penalty for a labelled photo, times its class's count, so that every class weighs the same
-    guessed_ridge: float  # and for an unlabelled one
-    evidence: float  # the score for a regression output of 1
-    head_start: float  # the regression output that a class without photos gets in its place
-    half_known: float = 5.0  # with so many photos, a class keeps half of that
+    evidence: float  # the score for an output of 1
+    head_start: float  # the output that a class without photos gets in its place
+    half_known: float  # with so many photos, a class keeps half of that
+    margin: float  # the lead in output that a labelled photo's class should have
+    centring: float  # short of 1, so that what the labelled photos share still tells them from other photos
     coverage: float = 0.0  # how much the evidence grows once photos show every original class
-    prior: float = 1.0
+    # Unlabelled photos.
+    guessed_ridge: float = 1.0
+    levelling: float = 1.0  # the share of their mean that is taken from the guesses, so that common classes gain less
+    surplus: float = 0.0  # how much the added classes' share of the guesses counts in the next ones
+    # The model's own rows.
+    prior: float = 2.0
+    spread_power: float = 1.0  # of the logits' spread, in the unit
     belief: float = 1.0  # in MVCN's margin between the added classes and the original ones
     caution: float = 0.0  # what an added class scores less
     crowding: float = 0.0  # and for the logarithm of their number, since each takes photos from the original ones
-    lone_caution: float = 0.0  # and what one of a single photo scores less again
-    crowd: float = 0.0  # how much the added classes' share of the unlabelled photos counts in guessing each
+    lone_caution: float = 0.0  # and for having a single photo
+    # Names that are fully trusted.
+    names: float = 80.0  # the score for a cosine of 1
+    named_caution: float = -0.3  # what they add to the caution
+    named_start: float = 0.16  # and to the head start
 
 
 # By what the regression sees: the model's own features, a second backbone's, or those of a backbone without a head.
-OWN = Constants(0.0005, 0.012, 2.4, 1.45, coverage=2, prior=3.3, belief=0.73, caution=0.6, lone_caution=1, crowd=0.2)
-SECOND = Constants(0.007, 0.24, 6.6, 1.0, coverage=0.5, prior=2, belief=0.48, caution=1, lone_caution=1.3, crowd=0.4)
-HEADLESS = Constants(0.04, 1.0, 14, 0.5, half_known=0.5)
+# fmt: off
+OWN = Constants(
+    ridge=0.0002, evidence=2.34, head_start=1.13, half_known=3.8, margin=0.6, centring=0.65, coverage=3.0,
+    guessed_ridge=0.075, levelling=0.6, surplus=0.77,
+    prior=5.0, spread_power=1.9, belief=0.7, caution=0.65, crowding=0.86, lone_caution=0.5,
+)
+SECOND = Constants(
+    ridge=0.025, evidence=5.8, head_start=1.0, half_known=4.0, margin=0.9, centring=0.8, coverage=0.6,
+    guessed_ridge=0.44, levelling=0.3, surplus=0.5,
+    prior=1.55, spread_power=0.4, belief=0.42, caution=0.5, crowding=0.45, lone_caution=0.2,
+)
+HEADLESS = Constants(ridge=0.085, evidence=16, head_start=0.5, half_known=0.75, margin=0.2, centring=0.9, named_start=0.5)
+# fmt: on
 
-_CENTRING = 0.9  # short of 1, so that what the labelled photos share still tells them from other photos
 _APART, _ALIKE = 2.0, 0.75  # for want of pairs: squared distance between classes over that within, and cosine within
 _GUESSES, _LIFTS = 4, 8  # rounds
-_MARGIN = 0.3  # of the evidence: the lead that a labelled photo's class should have
 _PLACING_PHOTOS = 20  # of a class, for MVCN. It gains nothing from more, and the regression sees them all
 _USUAL_SPREAD = 2.0  # of a trained head's logits, where there is no photo to measure it on
 
@@ -93,27 +112,31 @@ class Solver:
         base = Head(self._original.weight[:, :width], self._original.bias)
         return Task(base, self._features[self._placing, :width][None], labels, self.memory.settings.seed)
 
-    @torch.no_grad()
     def solve(self, raw: Head | None = None) -> Solution:
         """`raw` is the head that a training loop made of `task`. By default `Auto`'s own schedule makes it."""
         memory, c = self.memory, self._c
         if not self._is_movable.any():
             return Solution(memory.original, memory.original.logits(self._features)[self._order.argsort()], 1.0)
-        unit, (own, own_excess) = self._spread / c.prior, self._own_rows(raw)
+        unit, (own, own_excess) = (
+            _USUAL_SPREAD * (self._spread / _USUAL_SPREAD) ** c.spread_power / c.prior,
+            self._own_rows(raw),
+        )
         caution = memory.added * (
             c.caution + c.crowding * math.log(max(int(memory.added.sum()), 1)) + c.lone_caution * (memory.counts == 1)
         )
-        prior = Head(self._names.weight, self._names.bias - caution)
+        prior = Head(c.names * self._names, -caution - c.named_caution * self._trust * memory.added)
         fitted, start, excess = self._regression(own.logits(self._features) / unit + prior.logits(self._features))
 
         # Rows that must stay count as one class, whose change is then taken from all the others.
         fixed, origin = ~self._is_movable, ~self._is_movable if (~self._is_movable).any() else ~memory.added
         of_photos = torch.cat([fitted.weight.T, fitted.bias[None], excess])
-        of_photos -= of_photos[:, origin].sum(1, keepdim=True) / (1 if fixed.any() else max(int(origin.sum()), 1))
+        of_photos = of_photos - of_photos[:, origin].sum(1, keepdim=True) / (
+            1 if fixed.any() else max(int(origin.sum()), 1)
+        )
         weight, (bias,), excess = (of_photos * ~fixed).split([len(own.weight.T), 1, len(excess)])
         shared = Head(prior.weight[origin].mean(0).nan_to_num(), (prior.bias + start)[origin].mean().nan_to_num())
         weight, bias = weight.T + prior.weight - shared.weight, bias + prior.bias + start - shared.bias
-        bias += c.prior * memory.settings.balance * memory.added - self._lead_of_names(fixed)
+        bias = bias + c.prior * memory.settings.balance * memory.added - c.names * self._lead_of_names(fixed)
         head = Head(own.weight + unit * weight * ~fixed[:, None], own.bias + unit * bias * ~fixed)
 
         left_out = head.logits(self._features) - unit * excess - own_excess
@@ -126,7 +149,7 @@ class Solver:
         """For each class, whether its row may differ from the original one."""
         memory, rows = self.memory, torch.arange(len(self.memory.added))
         movable = memory.added | torch.isin(rows, self._labels[memory.corrects])
-        is_about_all = bool((self._labels[memory.is_whole] < 0).any() or self._names.weight.any())
+        is_about_all = bool((self._labels[memory.is_whole] < 0).any() or self._trust)
         return movable | ((memory.revises_old and bool(movable.any())) & (is_about_all | (memory.counts > 0)))
 
     @cached_property
@@ -137,18 +160,26 @@ class Solver:
 
     @cached_property
     def _spread(self) -> float:
-        if self._is_headless:
-            return self._c.prior
         is_measurable = len(self._old_logits) and len(self._original.bias) > 1
         return (is_measurable and float(self._old_logits.std(1).mean())) or _USUAL_SPREAD
 
     @cached_property
-    def _names(self) -> Head:
-        return name_rows(self.memory)
+    def _trust(self) -> float:
+        return trust_in_names(self.memory)
+
+    @cached_property
+    def _names(self) -> Tensor:
+        """Each class's name as a row, times the trust in the names."""
+        names, weight = self.memory.names, self.memory.original.weight
+        return (
+            torch.zeros_like(weight)
+            if names is None
+            else F.pad(self._trust * names, (weight.shape[1] - names.shape[1], 0))
+        )
 
     def _lead_of_names(self, fixed: Tensor) -> float:
         """Rows that must stay cannot gain from their names, so the others lose what the best of those usually gains."""
-        scores = self._names.rows(fixed).logits(self._features[self.memory.is_whole])
+        scores = self._features[self.memory.is_whole] @ self._names[fixed].T
         return float((scores.amax(1) - scores.mean(1)).mean()) if scores.numel() else 0.0
 
     def _own_rows(self, raw: Head | None) -> tuple[Head, Tensor]:
@@ -186,35 +217,35 @@ class Solver:
             return Head(torch.zeros_like(self.memory.original.weight), torch.zeros_like(start)), start, excess
 
         if len(space.points) > count:  # unlabelled photos join with the answers that the others give them
-            fitted, crowd = space.points[count:] @ space.labelled_ridge.fit(known), torch.zeros_like(start)
+            fitted, surplus = space.points[count:] @ space.labelled_ridge.fit(known), torch.zeros_like(start)
             for _ in range(_GUESSES):
-                guesses = (prior[count:] + evidence * fitted + start + crowd).softmax(1)
-                targets, crowd = torch.cat([known, guesses]), c.crowd * self._surplus_of_added(guesses)
-                evidence, start = self._weights(targets.sum(0).float())
+                guesses = (prior[count:] + evidence * fitted + start + surplus).softmax(1)
+                targets, surplus = (
+                    torch.cat([known, guesses - c.levelling * guesses.mean(0)]),
+                    c.surplus * self._surplus_of_added(guesses),
+                )
+                evidence, start = self._weights(counts + guesses.sum(0).float())
                 fitted = space.ridge.left_out(targets)[count:]
 
-        weights, shown, lifts = space.ridge.fit(targets), counts > 0, torch.zeros_like(targets)
+        weights, shown, lifts = space.ridge.fit(targets), space.labels.unique(), torch.zeros_like(targets)
         for _ in range(_LIFTS):  # a labelled photo that is not yet clearly right asks for more
             leads = margins(prior[:count] + evidence * space.points[:count] @ weights + start, space.labels)
-            lacking = (_MARGIN - leads / evidence).relu()
+            lacking = (c.margin - leads / evidence).relu()
             if not lacking.any():
                 break
             step = F.pad(known * lacking[:, None], (0, 0, 0, len(targets) - count))
-            weights[:, shown] += space.ridge.fit(step[:, shown])
-            lifts += step
+            weights, lifts = weights.index_add(1, shown, space.ridge.fit(step[:, shown])), lifts + step
 
         excess[space.photos] = evidence * (space.points @ weights - space.ridge.left_out(targets + lifts)).float()
         weight = evidence * weights.T * space.scale
         rows = F.pad(weight, (self._features.shape[1] - weight.shape[1], 0))[:, : self._features.shape[1]]
         return Head(rows.float(), (-weight @ space.centre).float()), start, excess
 
-    def _weights(self, counts: Tensor) -> tuple[float, Tensor]:
+    def _weights(self, counts: Tensor) -> tuple[Tensor, Tensor]:
         """Return the evidence, and each class's head start, for these numbers of photos."""
         unknown = self._c.half_known / (self._c.half_known + counts)
-        evidence = self._c.evidence * (
-            1 + self._c.coverage * float((1 - unknown)[~self.memory.added].mean().nan_to_num())
-        )
-        return evidence, evidence * self._c.head_start * unknown
+        evidence = self._c.evidence * (1 + self._c.coverage * (1 - unknown)[~self.memory.added].mean().nan_to_num())
+        return evidence, evidence * (self._c.head_start + self._c.named_start * self._trust) * unknown
 
     def _surplus_of_added(self, guesses: Tensor) -> Tensor:
         """Return for the added classes the log-odds of their share of `guesses`, against their share of the classes."""
@@ -231,7 +262,7 @@ class Solver:
             return 1.0
         logits, labels = left_out[is_judged], self._labels[is_judged]
         doubt = 1 / (len(labels) + 2)  # Laplace's rule, or photos that were all right would ask for certainty
-        factors = torch.logspace(-1, 1, 21).tolist()
+        logits, factors = logits.detach(), torch.logspace(-1, 1, 21).tolist()
         return min(factors, key=lambda factor: float(F.cross_entropy(factor * logits, labels, label_smoothing=doubt)))
 
     @cached_property
@@ -261,11 +292,13 @@ class _Space:
         scale = torch.cat([energy.rsqrt().expand(width) for energy, width in zip(energies, blocks, strict=True)])
         scale[len(scale) - mute_last * blocks[-1] :] = 0
         scale /= (shares * (anchors * scale).square()).sum().sqrt().clamp_min(1e-10)
-        self.centre = (shares * anchors).sum(0) * (_shared(anchors * scale, classes) if len(points) else 0)
+        self.centre = (shares * anchors).sum(0) * (c.centring * _shared(anchors * scale, classes) if len(points) else 0)
         self.scale = scale / (shares * ((anchors - self.centre) * scale).square()).sum().sqrt().clamp_min(1e-10)
         self.points = (points - self.centre) * self.scale
 
-        penalties = F.pad(c.ridge * sizes[:count].double(), (0, len(points) - count), value=c.guessed_ridge)
+        penalties = torch.cat(
+            [c.ridge * sizes[:count].double(), c.guessed_ridge * points.new_ones(len(points) - count)]
+        )
         self.ridge = Ridge(self.points, penalties)
         self.labelled_ridge = Ridge(self.points[:count], penalties[:count]) if len(points) > count else self.ridge
 
@@ -279,4 +312,4 @@ def _shared(points: Tensor, classes: Tensor) -> float:
     else:
         within = (count * products[0, 0] - 1) / (count - 1) if count > 1 else _ALIKE
         between = 1 - _APART * (1 - torch.as_tensor(within))
-    return _CENTRING * float((between / products.mean().clamp_min(1e-20)).clamp(0, 1))
+    return float((between / products.mean().clamp_min(1e-20)).clamp(0, 1))

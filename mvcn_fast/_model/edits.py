@@ -77,15 +77,18 @@ def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
 
 
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
-    """Give the first of `rows` the photos of them all, and one row in place of the original ones among them."""
+    """Give the first of `rows` the photos of them all, and one row in place of theirs unless all are added ones."""
     target, members = rows[0], torch.tensor(rows)
     labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
-    if not len(parts := members[~memory.added[members]]):
+    if memory.added[members].all():
         return replace(memory, labels=labels)
-    originals, head, added = (~memory.added).nonzero()[:, 0], memory.original.clone(), memory.added.clone()
-    row = merged(head.rows(originals), torch.searchsorted(originals, parts)) if len(parts) > 1 else head.rows(parts)
+    head, added = memory.original.clone(), memory.added.clone()
+    if len(joining := members[added[members]]):
+        head.weight[joining], head.bias[joining] = solve(memory).head.rows(joining)
+    used = (~added).index_fill(0, members, True).nonzero()[:, 0]
+    row = merged(head.rows(used), torch.searchsorted(used, members))
     head.weight[target], head.bias[target], added[target] = row.weight[0], row.bias[0], False
-    corrects = memory.corrects | torch.isin(memory.labels, members[memory.added[members]])
+    corrects = memory.corrects | torch.isin(memory.labels, joining)
     return replace(memory, original=head, added=added, labels=labels, corrects=corrects)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
+from mvcn_fast._head.memory import Memory
 from mvcn_fast.recipes import Head, Task
 
 N_BASE, WIDTH = 30, 96
@@ -26,6 +27,15 @@ class World(NamedTuple):
     def task(self, counts, first=N_BASE, base=None, seed=0, **fields):
         features, labels = self.draw(range(first, first + len(counts)), counts, seed)
         return Task(base or self.head, features[None], labels - first, **fields)
+
+    def memory(self, counts, seed=0):
+        """That of the head after it was taught `counts` photos of further classes."""
+        first, last = len(self.head.bias), len(self.head.bias) + len(counts)
+        return (
+            Memory.of(self.head)
+            .with_classes(last, range(first, last))
+            .with_photos(*self.draw(range(first, last), counts, seed))
+        )
 
     def accuracy(self, head, classes):
         features, labels = self.draw(classes, 60, seed=99)

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 
 from mvcn_fast import MVCNError
-from mvcn_fast._head import solver
 from mvcn_fast._head.batched import fit_episodes, is_fast, train, training_key
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 

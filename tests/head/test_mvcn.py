@@ -8,21 +8,25 @@ from unittest import mock
 
 import pytest
 import torch
-from mvcn_fast._head.discriminant import _damped
 from safetensors.torch import load_file
 from synthetic import N_BASE, WIDTH, make_world
 
 from mvcn_fast import MVCNError, fit_head, ops
-from mvcn_fast._head import temper
+from mvcn_fast._head import mvcn
 from mvcn_fast._head.batched import fit_episodes
-from mvcn_fast._head.memory import remember
 from mvcn_fast.recipes import Auto, Head, Task
 
 OLD, NEW = range(N_BASE), range(N_BASE, N_BASE + 5)
 
 
+def placed(task):
+    """MVCN's rows alone."""
+    return fit_episodes(Auto(), [task])[0]
+
+
 def fit(task, **options):
-    return fit_episodes(Auto(**options), [task])[0]
+    old = None if task.base_features is None else (task.base_features, task.base_labels)
+    return Head(*fit_head(*task.base, task.features, task.labels, base_data=old, **options))
 
 
 @pytest.fixture(scope="module")
@@ -95,22 +99,17 @@ def test_one_image_a_class_is_as_sure_as_it_is_right(world):
     features, labels = world.draw(NEW, 60, seed=99)
 
     def overconfidence():
-        tops = [fit(world.task([1] * 5, seed=seed)).logits(features).softmax(1).max(1) for seed in range(8)]
+        tops = [placed(world.task([1] * 5, seed=seed)).logits(features).softmax(1).max(1) for seed in range(8)]
         return fmean(float(top.values.mean() - top.indices.eq(labels).float().mean()) for top in tops)
 
     assert abs(overconfidence()) < 0.1
-    with mock.patch.object(temper, "_LEAD", 1e9):
+    with mock.patch.object(mvcn, "_LEAD", 1e9):
         assert overconfidence() > 0.15
-
-
-def test_tempering_keeps_the_order_of_the_new_classes():
-    rows, features = torch.randn(45, 8, generator=torch.Generator().manual_seed(0)).split([5, 40])
-    assert torch.equal((features @ temper.tempered(rows, 0.2).T).argsort(1), (features @ rows.T).argsort(1))
 
 
 def test_the_op_centres_and_balances_the_new_rows(world):
     with mock.patch.object(ops, "normalize_", wraps=ops.normalize_) as normalize_:
-        rows = fit(world.task([5] * 5)).weight[N_BASE:] - world.head.weight.mean(0)
+        rows = placed(world.task([5] * 5)).weight[N_BASE:] - world.head.weight.mean(0)
     assert normalize_.call_args.kwargs == {"rescale": "novel"}
     assert rows.mean(1).abs().max() < 1e-6 and rows.std(1).max() < 1.02 * rows.std(1).min()
 
@@ -128,12 +127,6 @@ def test_the_op_centres_and_balances_the_new_rows(world):
 )
 def test_degenerate_input_gives_a_finite_head(weight, features):
     assert all(part.isfinite().all() for part in fit_head(weight, None, features, torch.tensor([0, 0, 1, 1])))
-
-
-@pytest.mark.parametrize("rows", [5, 50])
-def test_damping_is_the_inverse_on_either_side_of_the_width(rows):
-    means, nuisance = torch.randn(3 + rows, 12, generator=torch.Generator().manual_seed(0)).double().split([3, rows])
-    torch.testing.assert_close(_damped(means, nuisance), means @ (torch.eye(12) + nuisance.T @ nuisance).inverse())
 
 
 def test_balance_trades_one_side_for_the_other(world):
@@ -162,25 +155,6 @@ def test_enough_base_images_raise_a_timid_balance(world, images, raised):
 def test_max_forgetting_needs_base_images(world):
     with pytest.raises(MVCNError, match="base_data"):
         fit(world.task([2]), max_forgetting=1)
-
-
-def in_rounds(task, size, statistics=True):
-    head, memory = task.base, {}
-    for first in range(0, task.n_novel, size):
-        chosen = (task.labels >= first) & (task.labels < first + size)
-        added = range(task.n_base, task.n_base + first)
-        part = Task(head, task.features[:, chosen], task.labels[chosen] - first, memory=memory, added=added)
-        head, memory = fit(part), remember(part) if statistics else {}
-        assert torch.equal(head.weight[: part.n_base], part.base.weight)
-    return head
-
-
-@pytest.mark.parametrize("size", [1, 4])
-def test_rounds_end_near_one_addition(world, size):
-    task, added = world.task([5] * 12), range(N_BASE, N_BASE + 12)
-    at_once, gradually = fit(task), in_rounds(task, size)
-    assert world.accuracy(gradually, added) > world.accuracy(at_once, added) - 4
-    assert world.accuracy(gradually, OLD) > world.accuracy(at_once, OLD) - 4
 
 
 @pytest.mark.cuda
@@ -217,11 +191,3 @@ def test_one_flower_is_found_and_costs_little(shared_data, name):
     task, accuracies = flowers(shared_data, name)
     found, kept = torch.stack([accuracies(fit(task([flower])), [flower]) for flower in range(16)]).mean(0)
     assert found >= 92 and kept >= accuracies(task([0]).base, [0])[1] - 1
-
-
-def test_sixteen_flowers_in_four_rounds(shared_data):
-    (task, accuracies), classes = flowers(shared_data, "resnet18"), list(range(16))
-    heads = fit(task(classes)), in_rounds(task(classes), 4), in_rounds(task(classes), 4, statistics=False)
-    at_once, gradually, forgetful = (accuracies(head, classes) for head in heads)
-    assert gradually[0] >= at_once[0] - 3 and min(gradually[1], forgetful[1]) >= at_once[1] - 0.5
-    assert at_once[0] - 9 <= forgetful[0] <= gradually[0] - 2  # the statistics must be worth keeping
