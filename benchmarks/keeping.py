@@ -108,6 +108,25 @@ def against_logistic_regression(with_second):
     return fmean(ours), max(map(fmean, zip(*theirs, strict=True)))
 
 
+def corrections_among_many():
+    """Return the percentage of ten corrected photos that become right where every class has 20 photos already."""
+    right = []
+    for head, (own, _, labels), (test, _, truth) in own_models():
+        count = int(labels.max()) + 1
+        taught = drawn(labels, dict.fromkeys(range(count), 20), random.Random(0))
+        memory = (
+            Memory.of(head)
+            .with_classes(count, range(len(head.bias), count))
+            .with_photos(own[taught], labels[taught], corrects=True)
+        )
+        wrong = (solve(memory).head.logits(test).argmax(1) != truth).nonzero()[:, 0]
+        wrong = wrong[torch.randperm(len(wrong), generator=torch.Generator().manual_seed(0))[:10]]
+        right.append(
+            percent(solve(memory.with_photos(test[wrong], truth[wrong], corrects=True)).head, test[wrong], truth[wrong])
+        )
+    return fmean(right)
+
+
 def beside_a_large_class(largest):
     """Return the accuracy on four classes of 2 photos that a CIFAR-100 head learns beside one of `largest`."""
     case, found = load_file(DATA / "heads/cifar_scratch.safetensors"), []
@@ -140,6 +159,7 @@ if __name__ == "__main__":
             name = f"{second or 'own'}, {'with' if added else 'without'} added classes"
             check(f"corrected photos that become right, {name}", right, 100, 90, 2)
             check(f"points that other photos gain, {name}", gain, 0, 0, 0.3)
+    check("corrected photos that become right, among many photos", corrections_among_many(), 90, 90, 4)
     for with_second in (False, True):
         ours, theirs = against_logistic_regression(with_second)
         check(

@@ -52,7 +52,7 @@ def general_ranges(evidence):
             case["base.x"].float(),
             case["base.y"].long(),
         )
-        for kind in ("flowers", "waste"):
+        for kind in (key.split(".")[1] for key in case if key.startswith("novel") and key.endswith("x")):
             new, labels = case[f"novel.{kind}.x"].float(), case[f"novel.{kind}.y"].long()
             order = torch.randperm(len(old), generator=torch.Generator().manual_seed(0))
             taught = torch.cat([(labels == label).nonzero()[:5, 0] for label in range(5)])

@@ -14,13 +14,14 @@ from mvcn_fast._head.task import Head, margins
 WIDEST_LOSS_RANGE = 20.0  # points. A wider one tells a user nothing
 
 # benchmarks/report.py checks these together.
-_SURE = 1.645  # standard errors: 9 times in 10 for a range, and 19 in 20 for a limit
+_SURE = 1.645  # standard errors: 9 times in 10 for a range of accuracy, and 19 in 20 for a limit
+_SURE_OF_LOSS = 2.0  # wider, since only the narrow ranges are given
 _DRIFT = 0.15  # on the arcsine scale: photos that were taken together are more alike than later ones will be
 _PRIOR_PHOTOS = 3  # how many of a class's own photos the mean over the classes counts for
 _ALIKE = 0.2  # the correlation between the fates of two photos of one class
 _TRAINED = 1.75  # original margins whose mean is this many of their spreads are typical of training photos
 _CONFUSED = 0.5  # the shares of two classes' photos that go to the other, summed
-_SUSPECT = 0.8  # the probability of another class from which a label is in doubt
+_SUSPECT = 0.5  # of an even share: the probability below which a photo's own label is in doubt
 
 Range = tuple[float, float]
 
@@ -81,12 +82,12 @@ def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:
 
     Each is its position in the memory, the row that it looks like, and that row's probability.
     """
-    probabilities, rows = left_out.softmax(1).max(1)
-    is_suspect = (
-        (F.pad(memory.counts, (0, 1))[memory.labels] > 2) & (rows != memory.labels) & (probabilities >= _SUSPECT)
-    )
-    found = [(at, int(rows[at]), float(probabilities[at])) for at in is_suspect.nonzero()[:, 0].tolist()]
-    return sorted(found, key=lambda each: -each[2])
+    chances, counts = left_out.softmax(1), memory.counts
+    own, (probabilities, rows) = chances.gather(1, memory.labels.clamp_min(0)[:, None])[:, 0], chances.max(1)
+    is_suspect = (F.pad(counts, (0, 1))[memory.labels] > 2) & (own * (counts > 0).sum().clamp_min(2) < _SUSPECT)
+    is_suspect &= (rows != memory.labels) & (counts[rows] > 0)  # a class without photos is no place to move it to
+    order = own.argsort()
+    return [(at, int(rows[at]), float(probabilities[at])) for at in order[is_suspect[order]].tolist()]
 
 
 def loss_of(memory: Memory, left_out: Tensor) -> Loss:
@@ -194,10 +195,10 @@ def _worth(memory: Memory, labels: Tensor) -> float:
 
 def _wilson(share: float, photos: float) -> Range:
     middle, reach = (
-        share + _SURE**2 / 2 / photos,
-        _SURE * math.sqrt((share * (1 - share) + _SURE**2 / 4 / photos) / photos),
+        share + _SURE_OF_LOSS**2 / 2 / photos,
+        _SURE_OF_LOSS * math.sqrt((share * (1 - share) + _SURE_OF_LOSS**2 / 4 / photos) / photos),
     )
-    return (middle - reach) / (1 + _SURE**2 / photos), (middle + reach) / (1 + _SURE**2 / photos)
+    return (middle - reach) / (1 + _SURE_OF_LOSS**2 / photos), (middle + reach) / (1 + _SURE_OF_LOSS**2 / photos)
 
 
 def _room(logits: Tensor, labels: Tensor, added: Tensor) -> Tensor:

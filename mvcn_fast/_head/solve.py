@@ -33,7 +33,7 @@ class Constants(NamedTuple):
     evidence: float  # the score for an output of 1
     head_start: float  # the output that a class without photos gets in its place
     half_known: float  # with so many photos, a class keeps half of that
-    margin: float  # the lead in output that a labelled photo's class should have
+    margin: float  # the lead in output that a photo of an added class should have
     centring: float  # short of 1, so that what the labelled photos share still tells them from other photos
     coverage: float = 0.0  # how much the evidence grows once photos show every original class
     # Unlabelled photos.
@@ -46,7 +46,7 @@ class Constants(NamedTuple):
     belief: float = 1.0  # in MVCN's margin between the added classes and the original ones
     caution: float = 0.0  # what an added class scores less
     crowding: float = 0.0  # and for the logarithm of their number, since each takes photos from the original ones
-    lone_caution: float = 0.0  # and for having a single photo
+    lone_caution: float = 0.0  # and for having a single photo, beyond MVCN's own caution
     # Names that are fully trusted.
     names: float = 80.0  # the score for a cosine of 1
     named_caution: float = -0.3  # what they add to the caution
@@ -56,9 +56,9 @@ class Constants(NamedTuple):
 # By what the regression sees: the model's own features, a second backbone's, or those of a backbone without a head.
 # fmt: off
 OWN = Constants(
-    ridge=0.0002, evidence=2.34, head_start=1.13, half_known=3.8, margin=0.6, centring=0.65, coverage=3.0,
+    ridge=0.001, evidence=2.34, head_start=1.13, half_known=3.8, margin=0.6, centring=0.65, coverage=3.0,
     guessed_ridge=0.075, levelling=0.6, surplus=0.77,
-    prior=5.0, spread_power=1.9, belief=0.7, caution=0.65, crowding=0.86, lone_caution=0.5,
+    prior=5.0, spread_power=1.9, belief=0.7, caution=0.65, crowding=0.86, lone_caution=-1.2,
 )
 SECOND = Constants(
     ridge=0.025, evidence=5.8, head_start=1.0, half_known=4.0, margin=0.9, centring=0.8, coverage=0.6,
@@ -70,6 +70,8 @@ HEADLESS = Constants(ridge=0.085, evidence=16, head_start=0.5, half_known=0.75, 
 
 _APART, _ALIKE = 2.0, 0.75  # for want of pairs: squared distance between classes over that within, and cosine within
 _GUESSES, _LIFTS = 4, 8  # rounds
+_CROWD = 5  # added classes. The caution grows no further, or hundreds of them would never win
+_LEAST_MARGIN = 0.2
 _PLACING_PHOTOS = 20  # of a class, for MVCN. It gains nothing from more, and the regression sees them all
 _USUAL_SPREAD = 2.0  # of a trained head's logits, where there is no photo to measure it on
 
@@ -122,22 +124,35 @@ class Solver:
             self._own_rows(raw),
         )
         caution = memory.added * (
-            c.caution + c.crowding * math.log(max(int(memory.added.sum()), 1)) + c.lone_caution * (memory.counts == 1)
+            c.caution
+            + c.crowding * math.log(min(max(int(memory.added.sum()), 1), _CROWD))
+            + c.lone_caution * (memory.counts == 1)
         )
+        caution = caution * (1 - self._coverage(memory.counts))  # photos of the original classes speak for themselves
         prior = Head(c.names * self._names, -caution - c.named_caution * self._trust * memory.added)
-        fitted, start, excess = self._regression(own.logits(self._features) / unit + prior.logits(self._features))
+        own_logits = own.logits(self._features)
+        fitted, start, excess = self._regression(own_logits / unit + prior.logits(self._features))
 
-        # Rows that must stay count as one class, whose change is then taken from all the others.
-        fixed, origin = ~self._is_movable, ~self._is_movable if (~self._is_movable).any() else ~memory.added
-        of_photos = torch.cat([fitted.weight.T, fitted.bias[None], excess])
-        of_photos = of_photos - of_photos[:, origin].sum(1, keepdim=True) / (
-            1 if fixed.any() else max(int(origin.sum()), 1)
+        # What the rows that must stay would gain is taken from the others instead.
+        fixed = ~self._is_movable
+        origin = fixed if fixed.any() else ~memory.added
+        shares, offset = (
+            _as_one(fitted.logits(self._features) - excess, own_logits, fixed)
+            if fixed.any()
+            else (origin / origin.sum().clamp_min(1), 0.0)
         )
-        weight, (bias,), excess = (of_photos * ~fixed).split([len(own.weight.T), 1, len(excess)])
-        shared = Head(prior.weight[origin].mean(0).nan_to_num(), (prior.bias + start)[origin].mean().nan_to_num())
-        weight, bias = weight.T + prior.weight - shared.weight, bias + prior.bias + start - shared.bias
+        weight = fitted.weight - shares @ fitted.weight + prior.weight - prior.weight[origin].mean(0).nan_to_num()
+        bias = (
+            fitted.bias
+            - shares @ fitted.bias
+            - offset
+            + prior.bias
+            + start
+            - (prior.bias + start)[origin].mean().nan_to_num()
+        )
         bias = bias + c.prior * memory.settings.balance * memory.added - c.names * self._lead_of_names(fixed)
         head = Head(own.weight + unit * weight * ~fixed[:, None], own.bias + unit * bias * ~fixed)
+        excess = (excess - excess @ shares[:, None]) * ~fixed
 
         left_out = head.logits(self._features) - unit * excess - own_excess
         sharpness = self._sharpness(left_out) if self._is_headless else 1.0  # otherwise the original rows set it
@@ -228,9 +243,15 @@ class Solver:
                 fitted = space.ridge.left_out(targets)[count:]
 
         weights, shown, lifts = space.ridge.fit(targets), space.labels.unique(), torch.zeros_like(targets)
+        # With a wide margin, a corrected class would take the photos of original ones that have none to answer with.
+        wanted = torch.where(
+            self.memory.added[space.labels],
+            c.margin,
+            _LEAST_MARGIN + (c.margin - _LEAST_MARGIN) * self._coverage(counts),
+        )
         for _ in range(_LIFTS):  # a labelled photo that is not yet clearly right asks for more
             leads = margins(prior[:count] + evidence * space.points[:count] @ weights + start, space.labels)
-            lacking = (c.margin - leads / evidence).relu()
+            lacking = (wanted - leads / evidence).relu()
             if not lacking.any():
                 break
             step = F.pad(known * lacking[:, None], (0, 0, 0, len(targets) - count))
@@ -244,8 +265,12 @@ class Solver:
     def _weights(self, counts: Tensor) -> tuple[Tensor, Tensor]:
         """Return the evidence, and each class's head start, for these numbers of photos."""
         unknown = self._c.half_known / (self._c.half_known + counts)
-        evidence = self._c.evidence * (1 + self._c.coverage * (1 - unknown)[~self.memory.added].mean().nan_to_num())
+        evidence = self._c.evidence * (1 + self._c.coverage * self._coverage(counts))
         return evidence, evidence * (self._c.head_start + self._c.named_start * self._trust) * unknown
+
+    def _coverage(self, counts: Tensor) -> Tensor:
+        """Return from 0 to 1 how well these numbers of photos show the original classes."""
+        return (counts / (self._c.half_known + counts))[~self.memory.added].mean().nan_to_num()
 
     def _surplus_of_added(self, guesses: Tensor) -> Tensor:
         """Return for the added classes the log-odds of their share of `guesses`, against their share of the classes."""
@@ -301,6 +326,15 @@ class _Space:
         )
         self.ridge = Ridge(self.points, penalties)
         self.labelled_ridge = Ridge(self.points[:count], penalties[:count]) if len(points) > count else self.ridge
+
+
+def _as_one(scores: Tensor, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a weight for each class, and an offset, that best give the score of the one of `classes` that wins."""
+    best = scores[:, classes].gather(1, logits[:, classes].argmax(1, keepdim=True))[:, 0]
+    total = scores[:, classes].sum(1)
+    slope = ((best - best.mean()) * total).sum() / (total - total.mean()).square().sum().clamp_min(1e-12)
+    slope = slope.nan_to_num().clamp(0, 1)
+    return slope * classes, (best - slope * total).mean().nan_to_num()
 
 
 def _shared(points: Tensor, classes: Tensor) -> float:

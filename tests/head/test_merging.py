@@ -13,9 +13,13 @@ from mvcn_fast.recipes import Head
 WORLD = make_world()
 
 
-@pytest.mark.parametrize("rows", [[0, 1], [2, 9, 17], [4, N_BASE], [N_BASE, N_BASE + 2]])
+@pytest.mark.parametrize("rows", [[0, 1], [2, 9, 17], [4, N_BASE], [N_BASE + 1, N_BASE + 2]])
 def test_a_merged_class_finds_the_photos_that_its_parts_found(rows):
-    memory, (photos, labels) = WORLD.memory([5] * 3), WORLD.draw(range(N_BASE + 3), 60, 99)
+    """One row cannot hold two unrelated added classes of five photos, so each is somewhat like its partner."""
+    centers = WORLD.centers.clone()
+    centers[[N_BASE, N_BASE + 2]] = 0.8 * centers[[N_BASE, N_BASE + 2]] + 0.6 * centers[[4, N_BASE + 1]]
+    world = WORLD._replace(centers=centers)
+    memory, (photos, labels) = world.memory([5] * 3), world.draw(range(N_BASE + 3), 60, 99)
     kept = [row for row in range(N_BASE + 3) if row not in rows[1:]]
     before = torch.isin(solve(memory).head.logits(photos).argmax(1), torch.tensor(rows))
     after = solve(_with_one_class(memory, rows).only_classes(kept)).head.logits(photos).argmax(1) == kept.index(rows[0])

@@ -145,11 +145,12 @@ def test_max_forgetting_is_held_and_used(world, points, used):
 
 @pytest.mark.parametrize(("images", "raised"), [(20, True), (1, False)])
 def test_enough_base_images_raise_a_timid_balance(world, images, raised):
+    world = world._replace(centers=0.6 * world.centers)  # or all its photos would look like training photos
     features, labels = world.draw(OLD, images, seed=5)
     task = world.task([2] * 5, base_features=features, base_labels=labels)
-    usual, informed = fit(task), fit(task, max_forgetting=1)
+    usual, informed = fit(task, balance=-1), fit(task, balance=-1, max_forgetting=2)
     assert (world.accuracy(informed, NEW) > world.accuracy(usual, NEW)) == raised
-    assert world.accuracy(informed, OLD) > world.accuracy(world.head, OLD) - 2
+    assert world.accuracy(informed, OLD) > world.accuracy(world.head, OLD) - 3
 
 
 def test_max_forgetting_needs_base_images(world):

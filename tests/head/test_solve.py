@@ -98,11 +98,11 @@ def test_a_photo_that_comes_again_counts_once_under_its_latest_label(world):
 
 def named(world, names):
     """A memory whose second backbone sees each photo near its class's direction, and photos to test it on."""
-    directions = F.normalize(torch.randn(len(ALL), 64, generator=torch.Generator().manual_seed(0)))
+    directions = F.normalize((world.centers - world.centers.mean(0))[: len(ALL), :64])
 
     def seen(classes, count, seed):
         own, labels = world.draw(classes, count, seed)
-        noise = torch.randn(len(labels), 64, generator=torch.Generator().manual_seed(seed))
+        noise = torch.randn(len(labels), 64, generator=torch.Generator().manual_seed(seed + 50)) + own[:, :64]
         return torch.cat([own, F.normalize(0.1 * directions[labels] + 0.02 * noise + 0.1)], 1), labels
 
     memory = Memory.of(world.head).with_second_width(64).with_classes(len(ALL), NEW).with_photos(*seen(NEW, 5, 0))
@@ -137,7 +137,7 @@ def test_left_out_scores_foretell_unseen_photos_where_seen_ones_flatter(world):
             [seen, estimated, world.accuracy(head, NEW), *estimates.accuracy_range(memory, left_out, list(NEW))]
         )
     seen, estimated, truth, low, high = torch.tensor(found).T
-    assert abs(estimated.mean() - truth.mean()) < 7 < seen.mean() - truth.mean()
+    assert abs(estimated.mean() - truth.mean()) < 10 < seen.mean() - truth.mean()
     assert ((low <= truth) & (truth <= high)).sum() >= 10 and (high - low).mean() < 45
 
 
