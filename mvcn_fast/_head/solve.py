@@ -56,7 +56,7 @@ class Constants(NamedTuple):
 # By what the regression sees: the model's own features, a second backbone's, or those of a backbone without a head.
 # fmt: off
 OWN = Constants(
-    ridge=0.001, evidence=2.34, head_start=1.13, half_known=3.8, margin=0.6, centring=0.65, coverage=3.0,
+    ridge=0.002, evidence=2.34, head_start=1.13, half_known=3.8, margin=0.6, centring=0.65, coverage=3.0,
     guessed_ridge=0.075, levelling=0.6, surplus=0.77,
     prior=5.0, spread_power=1.9, belief=0.7, caution=0.65, crowding=0.86, lone_caution=-1.2,
 )
@@ -128,7 +128,6 @@ class Solver:
             + c.crowding * math.log(min(max(int(memory.added.sum()), 1), _CROWD))
             + c.lone_caution * (memory.counts == 1)
         )
-        caution = caution * (1 - self._coverage(memory.counts))  # photos of the original classes speak for themselves
         prior = Head(c.names * self._names, -caution - c.named_caution * self._trust * memory.added)
         own_logits = own.logits(self._features)
         fitted, start, excess = self._regression(own_logits / unit + prior.logits(self._features))

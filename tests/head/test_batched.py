@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from mvcn_fast import MVCNError
+from mvcn_fast._head import batched
 from mvcn_fast._head.batched import fit_episodes, is_fast, train, training_key
 from mvcn_fast.recipes import Head, Paper, Recipe, Task
 
@@ -112,7 +113,7 @@ def test_matches_the_plain_loop_over_the_papers_500_steps(n_base, width, shots):
 
 @pytest.mark.parametrize(("width", "unused"), [(WIDE, "_train_rows_"), (NARROW, "_train_logits_")])
 def test_the_two_widths_take_the_two_paths(width, unused, monkeypatch):
-    monkeypatch.delattr(solver, unused)
+    monkeypatch.delattr(batched, unused)
     for views in (1, 3):
         assert train(SHORT, make_tasks(width, views)).weight.shape == (2, 15, width)
 

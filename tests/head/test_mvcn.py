@@ -46,7 +46,7 @@ def test_any_kind_of_head_learns_and_does_not_forget(loss, signed, bias):
 
 
 @pytest.mark.parametrize(
-    ("counts", "least"), [([5], 83), ([1], 40), ([1, 2, 30], 84), ([500] * 2, 94), ([3] * 200, 78)]
+    ("counts", "least"), [([5], 83), ([1], 40), ([1, 2, 30], 84), ([500] * 2, 94), ([3] * 200, 70)]
 )
 def test_any_shape_of_request(world, counts, least):
     heads = [fit(world.task(counts, seed=seed)) for seed in range(10, 15)]

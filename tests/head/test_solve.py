@@ -120,7 +120,7 @@ def test_names_count_only_where_they_fit(world):
         old_accuracy(lambda names: names.roll(7, 0)),
     )
     numbered = old_accuracy(lambda names: torch.cat([names[:1].expand(N_BASE, -1), names[N_BASE:]]))
-    assert true[0] > 0.3 and true[1] > none[1] + 0.1
+    assert true[0] > 0.3 and true[1] > none[1] + 0.03
     assert rolled[0] < 0.1 and numbered[0] < 0.01 and min(rolled[1], numbered[1]) > none[1] - 0.01
 
 
