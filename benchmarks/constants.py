@@ -20,6 +20,7 @@ from suite import DATA, dealt_out, features, memory_of, protocol
 
 from mvcn_fast._head import solve as solver
 from mvcn_fast._head.batched import train
+from mvcn_fast._head.constants import HEADLESS, OWN, SECOND
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.task import margins
 from mvcn_fast.recipes import Auto, Head
@@ -27,7 +28,7 @@ from mvcn_fast.recipes import Auto, Head
 sys.path.append(str(DATA / "heads"))
 import score
 
-SHIPPED = {"own": solver.OWN, "second": solver.SECOND, "headless": solver.HEADLESS}
+SHIPPED = {"own": OWN, "second": SECOND, "headless": HEADLESS}
 RECORDED = {"own": 0.0, "second": 0.0, "headless": 0.0}
 TESTED = 200
 POSITIVE = ("ridge", "guessed_ridge", "evidence", "head_start", "half_known", "prior", "names")
@@ -99,7 +100,7 @@ def stored_heads():
 
 
 def headless_trials():
-    """Every class of a data set on a backbone alone, with unequal numbers of photos, and now and then unlabelled ones."""
+    """Every class of a data set on a backbone alone, with unequal numbers of photos, and some unlabelled."""
     rng = random.Random(0)
     for model in {model.data_set: model for model in protocol.models()}.values():
         count, valid = len(model.names), model.valid.nonzero()[:, 0]

@@ -88,7 +88,7 @@ def drawn(labels, counts, rng):
 
 
 def against_logistic_regression(with_second):
-    """Return our accuracy with 20 photos of every class, and that of the logistic regression best on the test photos."""
+    """Return our accuracy with 20 photos of every class, and that of the best of three logistic regressions."""
     ours, theirs = [], []
     for head, *parts in own_models():
         (photos, labels), (test, truth) = (

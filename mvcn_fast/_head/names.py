@@ -27,7 +27,7 @@ def trust_in_names(memory: Memory) -> float:
     if len(photos.labels.unique()) > 1:  # what a class scores on any photo says nothing about its name
         scores = [each - each.mean(0) for each in scores]
     agreement = min(max(_correlation(*scores) / _AGREEMENT, 0), 1)
-    # Few classes give a noisy correlation. Their names are then taken to be as good as the labelled classes' surely are.
+    # Few classes give a noisy correlation. Their names are then taken to be as good as the labelled ones'.
     return rank**0.5 * (count * agreement + _FEW * rank**4) / (count + _FEW)
 
 
