@@ -1,0 +1,188 @@
+"""A shop's own ResNet-18 gains twenty products with SigLIP, and is distilled back to one small network.
+
+    MVCN_DATA=... python benchmarks/distil.py WORK_FOLDER [STEP ...]
+
+The steps are five, twenty, resnet18, mobilenet, unshown and waste; by default all, which takes tens of minutes.
+Only five and twenty have recorded figures. The others print theirs, and cannot fail.
+WORK_FOLDER keeps the base models and SigLIP's features between runs: empty it when the code that makes them changes.
+Accuracies are "new / old" on photos that nothing learns from. The unlabelled photos are the rest of the training
+folders, so those of old classes are ones that the base model was trained on.
+"""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import torch
+from recorded import check, finish
+from safetensors.torch import load_file, save_file
+
+from mvcn_fast import pretrain_learner, save_classifier
+from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._fastai.distillation import train_student
+from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.second_backbone import with_second_backbone
+
+IMAGES, WORK = Path(os.environ["MVCN_DATA"], "images"), Path(sys.argv[1])
+MOBILENET = "mobilenetv3_small_100"
+
+
+def photos_of(folder, chosen=slice(None)):
+    """The `chosen` photos of each class, from a fixed shuffle."""
+    samples = []
+    for each in sorted(folder.iterdir()):
+        files = sorted(each.iterdir())
+        samples += [Sample(file, each.name) for file in random.Random(0).sample(files, len(files))[chosen]]
+    return samples
+
+
+def only(samples, labels):
+    return [sample for sample in samples if sample.label in labels]
+
+
+def files(samples):
+    return [sample.image for sample in samples]
+
+
+GROCERY = IMAGES / "grocery"
+TAUGHT = photos_of(GROCERY / "new/train", slice(5))
+TEST = photos_of(GROCERY / "new/valid", slice(8)) + photos_of(GROCERY / "old/valid", slice(4))
+REST = photos_of(GROCERY / "new/train", slice(5, None)) + photos_of(GROCERY / "old/train")
+UNLABELLED = random.Random(0).sample(REST, 1000)
+OLD, NEW = (sorted(each.name for each in (GROCERY / part).iterdir()) for part in ("old/train", "new/train"))
+
+
+def base_model(name, data, epochs):
+    if not (WORK / name).exists():
+        learn = pretrain_learner(data, "resnet18", pretrained=True, size=128, min_scale=0.5, bs=32)
+        with learn.no_bar(), learn.no_logging():
+            learn.fit_one_cycle(epochs, 2e-3)
+        save_classifier(learn, WORK / name)
+    return WORK / name
+
+
+def stored_features(model, photos):
+    """Those of a model with two backbones are computed once for each photo."""
+    if not model.second_width:
+        return plain_features(model, photos)
+    file, keys = WORK / "features.safetensors", [str(photo.relative_to(IMAGES)) for photo in photos]
+    known = {key: row.clone() for key, row in load_file(file).items()} if file.exists() else {}
+    if missing := [key for key in keys if key not in known]:
+        start = time.process_time()
+        known |= zip(missing, map(torch.clone, plain_features(model, [IMAGES / key for key in missing])), strict=True)
+        print(f"The teacher read {len(missing)} photos in {time.process_time() - start:.0f} s of CPU", flush=True)
+        save_file(known, file)
+    return torch.stack([known[key] for key in keys]) if keys else model.head.weight[:0]
+
+
+def accuracy(model, samples):
+    answers = model.head.logits(stored_features(model, files(samples))).argmax(1).tolist()
+    right = [model.classes.names[row] == sample.label for row, sample in zip(answers, samples, strict=True)]
+    return 100 * sum(right) / len(right)
+
+
+def mean_accuracy(title, model, test):
+    added = {model.classes.names[row] for row in model.classes.added}
+    new, old = (accuracy(model, only(test, labels)) for labels in (added, {*model.classes.names} - added))
+    print(f"{title}: {new:.1f} / {old:.1f}", flush=True)
+    return (new + old) / 2
+
+
+def student_of(teacher, unlabelled, arch=None):
+    stored_features(teacher, files(unlabelled))
+    start = time.process_time()
+    student, report = train_student(teacher, files(unlabelled), arch, features_of=stored_features)
+    print(f"{report}\n{report.epochs} epochs in {time.process_time() - start:.0f} s of CPU, without the teacher's pass")
+    return student
+
+
+def kept(title, student, one, two, test):
+    """The student's percentage of the gain in the mean of new and old."""
+    models = {"one backbone": one, "with SigLIP": two, "student": student}
+    low, high, ours = (mean_accuracy(f"{title}, {name}", model, test) for name, model in models.items())
+    return 100 * (ours - low) / (high - low)
+
+
+def mvcn(*arguments):
+    command = [sys.executable, "-m", "mvcn_fast", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def as_folder(name, samples):
+    for sample in samples:
+        (WORK / name / sample.label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(sample.image, WORK / name / sample.label)
+    return WORK / name
+
+
+def five():
+    """Every fourth new product, through the command line. `twenty` starts from its two models."""
+    base, means = base_model("shop_resnet18", GROCERY / "old", 3), {}
+    taught, test = as_folder("five", only(TAUGHT, NEW[::4])), only(TEST, NEW[::4])
+    print(f"before: {accuracy(open_classifier(base).with_head_found(), only(TEST, OLD)):.1f} on the old products")
+    for name, options in {"one": [], "two": ["--second-backbone", "siglip"]}.items():
+        mvcn("add", base, taught, "-o", WORK / name, "--overwrite", *options)
+        print(f"mvcn evaluate: {mvcn('evaluate', WORK / name, as_folder('five_test', test))['novel']:.1f} on the five")
+        model = open_classifier(WORK / name).with_head_found()
+        means[name] = mean_accuracy(" ".join(["five products", *options]), model, test + only(TEST, OLD))
+    check("five products: SigLIP's gain in points", means["two"] - means["one"], 14.2, None, 4)
+
+
+@cache
+def shop_models():
+    further = only(TAUGHT, {*NEW} - {*NEW[::4]})
+    return [open_classifier(WORK / name).teach(further, features_of=stored_features)[0] for name in ("one", "two")]
+
+
+def twenty():
+    one, two = shop_models()
+    gain = mean_accuracy("twenty products, with SigLIP", two, TEST) - mean_accuracy("twenty products", one, TEST)
+    check("twenty products: SigLIP's gain in points", gain, 24.0, None, 4)
+
+
+def resnet18():
+    one, two = shop_models()
+    share = kept("grocery", student_of(two, UNLABELLED), one, two, TEST)
+    print(f"resnet18 keeps {share:.0f}% of the gain (target 75)")
+
+
+def mobilenet():
+    one, two = shop_models()
+    share = kept("grocery", student_of(two, UNLABELLED, MOBILENET), one, two, TEST)
+    print(f"MobileNetV3-small keeps {share:.0f}% of the gain (target 75)")
+
+
+def unshown():
+    """The photos show every other product."""
+    (one, two), shown = shop_models(), {*OLD[::2], *NEW[::2]}
+    student = student_of(two, only(UNLABELLED, shown)[:300])
+    for title, labels in {"shown": shown, "unshown": {*OLD, *NEW} - shown}.items():
+        before, after = (accuracy(model, only(TEST, labels)) for model in (one, student))
+        print(f"{title} products: {before:.1f} with one backbone, {after:.1f} distilled")
+
+
+def waste():
+    """Four old classes and two new ones, with 120 unlabelled photos and 60 to test on."""
+    old, new = ["cardboard", "glass", "metal", "trash"], ["paper", "plastic"]
+    train, test = photos_of(IMAGES / "waste", slice(25)), photos_of(IMAGES / "waste", slice(25, None))
+    base = open_classifier(base_model("waste_resnet18", Split(only(train, old), only(test, old)), 6))
+    joined = with_second_backbone(base, open_classifier("siglip", named=False))
+    taught = only(photos_of(IMAGES / "waste", slice(5)), new)
+    one, two = (model.teach(taught, features_of=stored_features)[0] for model in (base, joined))
+    student = student_of(two, photos_of(IMAGES / "waste", slice(5, 25)))
+    print(f"waste keeps {kept('waste', student, one, two, test):.0f}% of the gain")
+
+
+if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
+    steps = {step.__name__: step for step in (five, twenty, resnet18, mobilenet, unshown, waste)}
+    for name in sys.argv[2:] or steps:
+        steps[name]()
+    finish()
