@@ -80,7 +80,7 @@ def see(session: Session) -> Json:
             "accuracy": report.accuracy_range,
             "hasBursts": outcome.judged is not outcome.classifier,
             "loss": list(report.loss_lines()),
-            "notes": [*report.name_lines(), *(f"{change}." for change in report.changes)],
+            "notes": wording.notes(report),
             "cautions": wording.cautions(report),
             "suspects": _suspects(session, outcome),
             "next": wording.next_step(outcome),

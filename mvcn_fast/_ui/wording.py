@@ -8,6 +8,7 @@ from mvcn_fast._model.report import Report
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.workspace import Entry
 
+_GOOD_ACCURACY = 80
 _SWITCH_ON = "switch on “Help from a general model” under Teach"
 _ADVICE = {
     advice.TRY_SECOND_BACKBONE: (f"For better answers, {_SWITCH_ON}.", "teach"),
@@ -33,12 +34,28 @@ def next_step(outcome: Outcome) -> tuple[str, str]:
     is_tried = report.next_step == advice.TRY_SECOND_BACKBONE and outcome.lesson.second_backbone
     if report.next_step in _ADVICE and not is_tried:
         return _ADVICE[report.next_step]
-    if report.next_step:
-        weakest = min(report.estimated_accuracy, key=lambda name: report.estimated_accuracy[name] or 0)
-        return f"Add more photos, above all of “{weakest}”.", "teach"
+    if outcome.accuracy is not None:  # a measurement outranks an estimate
+        weak = [row["label"] for row in outcome.accuracy.classes if row["accuracy"] < _GOOD_ACCURACY]
+    else:
+        estimates = report.estimated_accuracy if report.next_step else {}
+        weak = sorted(estimates, key=lambda name: estimates[name] or 0)
+    if weak:
+        return f"Add more photos, above all of “{weak[0]}”.", "teach"
     if outcome.accuracy is None:
         return "Check the model: drop some test photos below. It does not learn from those.", "see"
     return "Try the model on your unsorted photos, and correct what it gets wrong.", "sort"
+
+
+def notes(report: Report) -> list[str]:
+    """What the names of the classes did, and what became of the classes that the model had already."""
+    lines = [f"{change}." for change in report.changes]
+    if report.names_trust is None:
+        return lines
+    if round(report.names_trust, 1) == 0:
+        return ["The names of the classes do not describe these photos, so the model ignores them.", *lines]
+    gain = round(report.names_gain or 0)
+    effect = f" With them, about {abs(gain)} {'more' if gain > 0 else 'fewer'} of 100 photos are right." * bool(gain)
+    return [f"The model also goes by the names of the classes, so choose names that describe them.{effect}", *lines]
 
 
 def cautions(report: Report) -> list[str]:

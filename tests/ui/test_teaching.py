@@ -146,6 +146,10 @@ def test_test_photos_give_before_and_after_and_the_wrong_ones(serve):
     assert rows == {"pink": (3, None, 100), "crimson": (4, 100, 100), "green": (1, 0, 0)}
     assert [(each["name"], each["predicted"]) for each in shown["test"]["wrong"]] == [("blue 7.png", "blue")]
     assert shown["report"]["classes"][0]["photos"] == 4 and "--" not in shown["report"]["next"][0]
+    page.add("unsorted", "pink", [20])
+    page.step("second_backbone", on=True)  # nothing else is left to advise
+    page.add("teach", "blue", [0])
+    assert "above all of “green”" in page.view("see")["report"]["next"][0]
 
 
 def test_a_bad_file_is_named_and_the_rest_of_the_drop_goes_on(serve, tmp_path):

@@ -39,8 +39,8 @@ export async function refresh(isStale = false) {
     while (isAskedAgain) {
       isAskedAgain = false;
       await fetchState();
+      changes.dispatchEvent(new Event("status"));
     }
-    changes.dispatchEvent(new Event("status"));
   } finally {
     isRefreshing = false;
     const progress = state.isOnline && state.status.progress;
