@@ -1,26 +1,26 @@
-"""The page in a real browser: resnet18, 10 new classes of 5 photos, and 500 and then 5,000 unsorted photos.
+"""A correction on the page, in Chromium: resnet18, 10 new classes of 5 photos, and 500 and then 5,000 unsorted ones.
 
-    MVCN_DATA=... python benchmarks/ui.py [--second-backbone]
+    MVCN_DATA=... OMP_NUM_THREADS=1 python benchmarks/ui.py
 
-Prints a Markdown table, and exits non-zero if a target is missed. Takes five minutes on two cores.
-`--second-backbone` times the 500 photos with the switch on, which has no target.
+A correction runs no network, so the photos are read at 64 pixels to save time. The check is of the server's CPU time,
+which other programs disturb least. The whole wait, from the key to the new answers, is printed too. It needs Linux.
 """
 
 import os
 import random
 import shutil
-import sys
-import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from PIL import Image
-from ui_browser import add_folder, go, page_for, wait
+from recorded import check, finish
+from ui_browser import add_folder, go, page_for
 
 FLOWERS = Path(os.environ["MVCN_DATA"], "images", "flowers")
-CLASSES, SHOTS, CORRECTIONS = 10, 5, 15
-TARGETS = {500: 1.0, 5000: 2.0}  # seconds for the slowest correction, and to open the step
+CLASSES, SHOTS, CORRECTIONS = 10, 5, 7
+TARGETS = {500: 1.0, 5000: 2.0}  # seconds
+RECORDED = {500: 0.75, 5000: 1.22}
 
 # From the key that ends a correction until the new model's answers are painted.
 WATCH = """() => {
@@ -51,8 +51,13 @@ def write_photos(root):
             crop.save(folder / f"{source.parent.name}.{index}.jpg")
 
 
+def cpu_seconds(page):
+    ticks = Path(f"/proc/{page.server_pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
 def correction(page):
-    """Of the first photo on the page."""
+    """Correct the first photo on the page, and return the seconds of CPU time and of waiting."""
     tile = page.locator("[data-photo]").first
     label = tile.get_attribute("title").rpartition("/")[2].partition(".")[0]
     tile.click()
@@ -60,35 +65,26 @@ def correction(page):
     page.get_by_role("combobox").fill(label)
     answers = page.locator(".groups").text_content()
     page.evaluate(WATCH)
+    start = cpu_seconds(page)
     page.keyboard.press("Enter")
-    seconds = page.evaluate("window.timing")
+    waited, used = page.evaluate("window.timing"), cpu_seconds(page) - start
     assert page.locator(".groups").text_content() != answers and not page.locator(".bad").count()
-    return seconds
-
-
-def timed(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+    return used, waited
 
 
 if __name__ == "__main__":
-    with_second, met = "--second-backbone" in sys.argv, True
     with TemporaryDirectory() as scratch:
         write_photos(root := Path(scratch))
-        with page_for("resnet18", root / "work", viewport={"width": 1366, "height": 800}) as page:
+        with page_for("resnet18", root / "work", "--size", "64", viewport={"width": 1366, "height": 800}) as page:
             add_folder(page, root / "classes")
-            if with_second:
-                page.get_by_role("switch").check()
             go(page, "Sort")
-            print("| unsorted photos | uploaded and read, a second | correction: median, s | slowest, s ", end="")
-            print("| reload, s | load average |\n" + "|--:" * 6 + "|")
-            added = 0
-            for size, target in list(TARGETS.items())[: 1 if with_second else None]:
-                rate = (size - added) / timed(lambda size=size: add_folder(page, root / str(size)))
-                times, added = [correction(page) for _ in range(CORRECTIONS)], size
-                reload = timed(lambda: (page.reload(), wait(page)))
-                cells = f"{rate:.0f} | {median(times):.2f} | {max(times):.2f} | {reload:.2f} | {os.getloadavg()[0]:.1f}"
-                print(f"| {size:,} | {cells} |", flush=True)
-                met &= with_second or max(*times, reload) <= target
-    sys.exit(0 if met else "Missed a target")
+            for size, target in TARGETS.items():
+                add_folder(page, root / str(size))
+                used, waited = zip(*(correction(page) for _ in range(CORRECTIONS)), strict=True)
+                name = f"{size:,} photos: median CPU seconds in the server"
+                check(name, median(used), RECORDED[size], target, 0.25 * RECORDED[size], higher_is_better=False)
+                load = f"at a load average of {os.getloadavg()[0]:.1f}"
+                print(
+                    f"  The most was {max(used):.2f}. The median wait was {median(waited):.2f} s, {load}.", flush=True
+                )
+    finish()

@@ -11,12 +11,17 @@ PATIENCE_MS = 3_600_000
 
 
 @contextmanager
-def page_for(model, workspace, **context):
+def page_for(model, workspace, *options, **context):
+    """The page has the server's process id as `server_pid`."""
     command = [sys.executable, "-m", "mvcn_fast", "ui", model, "--no-browser", "--port", "0", "--workspace", workspace]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as driver:
+    with (
+        subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as server,
+        sync_playwright() as driver,
+    ):
         try:
             address = server.stdout.readline().split()[-1]
             page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(**context)
+            page.server_pid = server.pid
             page.set_default_timeout(PATIENCE_MS)
             page.goto(address)
             wait(page)
