@@ -27,7 +27,7 @@ class Constants(NamedTuple):
     lone_caution: float = 0.0  # and for having a single photo, beyond MVCN's own caution
     # Names that are fully trusted.
     names: float = 80.0  # the score for a cosine of 1
-    named_caution: float = -0.3  # what they add to the caution
+    named_caution: float = -0.35  # what they add to the caution
     named_start: float = 0.16  # and to the head start
 
 
@@ -41,7 +41,7 @@ OWN = Constants(
 SECOND = Constants(
     ridge=0.025, evidence=5.8, head_start=1.0, half_known=4.0, margin=0.9, centring=0.8, coverage=0.6,
     guessed_ridge=0.44, levelling=0.3, surplus=0.5,
-    prior=1.55, spread_power=0.4, belief=0.42, caution=0.5, crowding=0.45, lone_caution=0.2,
+    prior=1.55, spread_power=0.4, belief=0.42, caution=0.6, crowding=0.45, lone_caution=0.2,
 )
 HEADLESS = Constants(
     ridge=0.085, evidence=16, head_start=0.5, half_known=0.75, margin=0.2, centring=0.9, named_start=0.5,

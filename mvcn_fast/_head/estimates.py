@@ -17,10 +17,12 @@ WIDEST_LOSS_RANGE = 20.0  # points. A wider one tells a user nothing
 _SURE = 1.645  # standard errors: 9 times in 10 for a range of accuracy, and 19 in 20 for a limit
 _SURE_OF_LOSS = 2.0  # wider, since only the narrow ranges are given
 _DRIFT = 0.15  # on the arcsine scale: photos that were taken together are more alike than later ones will be
+_LOSS_DRIFT = 0.01  # and likewise for the share of photos lost
 _PRIOR_PHOTOS = 3  # how many of a class's own photos the mean over the classes counts for
 _ALIKE = 0.2  # the correlation between the fates of two photos of one class
 _TRAINED = 1.75  # original margins whose mean is this many of their spreads are typical of training photos
 _CONFUSED = 0.5  # the shares of two classes' photos that go to the other, summed
+_FEW_CLASSES = 16  # among fewer, half of an even share is no confident denial
 _SUSPECT = 0.5  # of an even share: the probability below which a photo's own label is in doubt
 
 Range = tuple[float, float]
@@ -84,7 +86,9 @@ def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:
     """
     chances, counts = left_out.softmax(1), memory.counts
     own, (probabilities, rows) = chances.gather(1, memory.labels.clamp_min(0)[:, None])[:, 0], chances.max(1)
-    is_suspect = (F.pad(counts, (0, 1))[memory.labels] > 2) & (own * (counts > 0).sum().clamp_min(2) < _SUSPECT)
+    is_suspect = (F.pad(counts, (0, 1))[memory.labels] > 2) & (
+        own * (counts > 0).sum().clamp_min(_FEW_CLASSES) < _SUSPECT
+    )
     is_suspect &= (rows != memory.labels) & (counts[rows] > 0)  # a class without photos is no place to move it to
     order = own.argsort()
     return [(at, int(rows[at]), float(probabilities[at])) for at in order[is_suspect[order]].tolist()]
@@ -103,7 +107,7 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
         if not loss.looks_trained:
             (least, most), gains = (_wilson(share, _worth(memory, labels)) for share in (lost, gained))
             below, above = math.hypot(lost - least, gains[1] - gained), math.hypot(most - lost, gained - gains[0])
-            ranges.append((lost - gained - below, lost - gained + above))
+            ranges.append((lost - gained - below - _LOSS_DRIFT, lost - gained + above + _LOSS_DRIFT))
     if (is_unlabelled := memory.labels < 0).any():
         # Any photo whose answer changes may be one that is lost and, unless an added class takes it, one that is won.
         changes, count = (before.argmax(1) != after)[is_unlabelled], int(is_unlabelled.sum())

@@ -12,7 +12,7 @@ from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.task import Head, class_means, margins
 
 _GUESSES, _LIFTS = 4, 8  # rounds
-_LEAST_MARGIN = 0.2
+_LEAST_MARGIN, _COVERED = 0.2, 0.75  # an original class's margin, and the coverage from which it has the full one
 _APART, _ALIKE = 2.0, 0.75  # for want of pairs: squared distance between classes over that within, and cosine within
 
 
@@ -55,7 +55,8 @@ class Regression:
 
         # A labelled photo that is not yet clearly right asks for more. With a wide margin, a corrected class would
         # take the photos of the original classes that have none to answer with.
-        of_original = _LEAST_MARGIN + (self._c.margin - _LEAST_MARGIN) * self._coverage(known.sum(0))
+        share = (self._coverage(known.sum(0)) / _COVERED).square().clamp_max(1)
+        of_original = _LEAST_MARGIN + (self._c.margin - _LEAST_MARGIN) * share
         wanted = torch.where(self._memory.added[self._labels], self._c.margin, of_original)
         weights, shown = self._ridge.fit(targets), self._labels.unique()
         for _ in range(_LIFTS):

@@ -27,8 +27,8 @@ _GENERAL_HEAD = 500  # original classes, as in an ImageNet model
 # From the new photos alone, in benchmarks/suite.py and benchmarks/add.py.
 _TYPICAL_LOSSES = {
     "general": "A model of this many classes typically loses about 1 point, and more on classes like the new ones.",
-    "names": "With useful names, fine-tuned models typically lose next to nothing, and some lose over 10 points.",
-    "fine-tuned": "Fine-tuned models typically lose about 12 points, and some lose over 25.",
+    "names": "With useful names, fine-tuned models typically lose next to nothing, and some over 15 points.",
+    "fine-tuned": "Fine-tuned models typically lose about 14 points, and some over 20.",
     "recipe": "This recipe can cost the old classes most of their accuracy.",
 }
 
