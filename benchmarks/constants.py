@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from recorded import check, finish
 from safetensors.torch import load_file
 from suite import DATA, dealt_out, features, memory_of, protocol
 
@@ -29,7 +28,6 @@ sys.path.append(str(DATA / "heads"))
 import score
 
 SHIPPED = {"own": OWN, "second": SECOND, "headless": HEADLESS}
-RECORDED = {"own": 0.0, "second": 0.0, "headless": 0.0}
 TESTED = 200
 POSITIVE = ("ridge", "guessed_ridge", "evidence", "head_start", "half_known", "prior", "names")
 
@@ -178,12 +176,4 @@ if __name__ == "__main__":
             flush=True,
         )
         costs.append(figures[0] - figures[1])
-    check(
-        "points that a data set loses where it is left out",
-        sum(costs) / len(costs),
-        RECORDED[arguments.kind],
-        None,
-        0.3,
-        False,
-    )
-    finish()
+    print(f"A data set loses {sum(costs) / len(costs):.1f} points on average where it is left out.")

@@ -22,8 +22,8 @@ from mvcn_fast._model.opening import open_classifier
 FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3
 # Photos of a first class and of a later one to draw from, and test photos of each; then the recorded figure and target.
 BACKBONES = {
-    "facebook/dinov2-small": ((30, 10, 20), 75, 75),
-    "google/siglip-base-patch16-224": ((30, 10, 20), 75, None),
+    "facebook/dinov2-small": ((30, 10, 20), 75.8, 75),
+    "google/siglip-base-patch16-224": ((30, 10, 20), 75.2, None),
     "facebook/dinov2-base": ((5, 5, 5), 83, 83),
 }
 FIRST_PHOTOS = 20

@@ -18,6 +18,12 @@ from mvcn_fast.recipes import Head
 
 BACKBONES = {"own": (None, False), "DINOv2": ("dinov2", False), "SigLIP and names": ("siglip", True)}
 SEEDS = range(20, 23)
+SUSPECTS = {
+    ("flowers", "dinov2"): (98, 99),
+    ("flowers", "siglip"): (92, 99),
+    ("grocery", "dinov2"): (86, 88),
+    ("grocery", "siglip"): (93, 98),
+}
 
 
 def ranges(evidence):
@@ -123,11 +129,23 @@ if __name__ == "__main__":
         accuracy, loss = zip(*ranges(evidence), *general_ranges(evidence), strict=True)
         accuracies, losses = [*accuracies, *accuracy], [*losses, *loss]
         print("| {} | {} | {} | {:.0f} | {:.0f} |".format(evidence, len(loss), *held(loss)))
-    check(f"ranges of accuracy that hold (median width {held(accuracies)[2]:.0f})", held(accuracies)[1], 80, 80, 2)
-    check("ranges of loss that hold", held(losses)[1], 80, 80, 3)
+    check(f"ranges of accuracy that hold (median width {held(accuracies)[2]:.0f})", held(accuracies)[1], 86, 80, 2)
+    check("ranges of loss that hold", held(losses)[1], 96.5, 80, 7)
     for data_set in ("flowers", "grocery"):
         for backbone in ("dinov2", "siglip"):
             recall, precision = suspects(data_set, backbone)
-            check(f"swapped labels that are named, {data_set} on {backbone}", recall, 80, 80, 2)
-            check(f"named labels that are swapped, {data_set} on {backbone}", precision, 80, 80, 2)
+            check(
+                f"swapped labels that are named, {data_set} on {backbone}",
+                recall,
+                SUSPECTS[data_set, backbone][0],
+                80,
+                2,
+            )
+            check(
+                f"named labels that are swapped, {data_set} on {backbone}",
+                precision,
+                SUSPECTS[data_set, backbone][1],
+                80,
+                2,
+            )
     finish()

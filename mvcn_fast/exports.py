@@ -14,6 +14,7 @@ FORMAT_VERSION = 3
 
 # Stored files hold the kinds and the keys of their state, so neither may change. The code on the right may move.
 _BY_ARGUMENTS = {
+    "distil_report": "_fastai.distillation:DistilReport",
     "classifier": "_model.classifier:Classifier",
     "classes": "_model.classes:Classes",
     "change": "_model.classes:Change",

@@ -22,6 +22,8 @@ class Fitted(NamedTuple):
     head: Head
     start: Tensor
     """Each class's head start."""
+    start_without_one: Tensor
+    """And what that would be with one photo less."""
     excess: Tensor
     """How much higher `head` scores each photo for having learnt from it, shape (photos, classes)."""
 
@@ -69,7 +71,8 @@ class Regression:
         excess[self._photos] = evidence * (self._points @ weights - self._ridge.left_out(targets)).float()
         rows, weight = evidence * weights.T * self._scale, torch.zeros_like(self._memory.original.weight)
         weight[:, self._columns] = rows.float()
-        return Fitted(Head(weight, (-rows @ self._centre).float()), start, excess)
+        higher = start * (self._c.half_known + counts) / (self._c.half_known + (counts - 1).relu())
+        return Fitted(Head(weight, (-rows @ self._centre).float()), start, higher, excess)
 
     def _with_guesses(self, known: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """Return targets for all photos, and each class's count. An unlabelled one takes the others' answer."""

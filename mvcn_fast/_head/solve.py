@@ -113,7 +113,9 @@ class Solver:
             )  # the lead of the best of their names
         weight, bias = (a - shares @ a + b - mean @ b for a, b in zip(fitted.head, names, strict=True))
         bias = bias - shift + self._c.prior * memory.settings.balance * memory.added
-        return Head(weight * moves[:, None], bias * moves), (fitted.excess - fitted.excess @ shares[:, None]) * moves
+        is_own = self._labels[:, None] == torch.arange(len(moves))
+        excess = fitted.excess - fitted.excess @ shares[:, None] + is_own * (fitted.start - fitted.start_without_one)
+        return Head(weight * moves[:, None], bias * moves), excess * moves
 
     @cached_property
     def _regression(self) -> Regression:

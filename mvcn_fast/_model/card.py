@@ -46,7 +46,7 @@ load_classifier("THIS_FOLDER").predict("photo.jpg")""",
 }
 
 _ADDED = """\
-mvcn_fast added these from a few images each, and left the backbone as it was. Measure them on images of your own.
+mvcn_fast added these from a few images each. Measure them on images of your own.
 
 {items}"""
 
