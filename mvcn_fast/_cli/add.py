@@ -21,24 +21,33 @@ def add(
     recipe: Annotated[str, Option(help="auto, paper (the method as published) or plain (fine-tuning).")] = "auto",
     balance: Annotated[float | None, Option(help="Above 0 favours new classes, below 0 old ones. Try -1 to 1.")] = None,
     second_backbone: Annotated[
-        str | None, Option(help="A general model to use too: siglip, dinov2, or any other.")
+        str | None, Option(help="A general model that looks at the photos too: siglip, dinov2, or any other.")
     ] = None,
     base_data: Annotated[Path | None, Option(help="Labelled photos of old classes, to measure and learn from.")] = None,
-    unlabelled: Annotated[list[Path] | None, Option(help="Unsorted photos, to learn from too.")] = None,
+    unlabelled: Annotated[list[Path] | None, Option(help="Unsorted photos, to learn from. May be repeated.")] = None,
     revise_old: Annotated[
-        bool | None, Option(help="The old classes' scores may change. On with a second backbone.")
+        bool | None, Option(help="Whether the old classes' scores may change. On by default with a second backbone.")
     ] = None,
-    descriptions: Annotated[Path | None, Option(help="A table of labels and the words that describe them.")] = None,
+    descriptions: Annotated[
+        Path | None, Option(help="A table with the columns label and description, for names that say too little.")
+    ] = None,
     names: Annotated[
-        bool | None, Option(help="Use the classes' names, with a model of images and text. On at first.")
+        bool | None, Option(help="Whether a model such as siglip reads the class names. On until you switch it off.")
     ] = None,
-    max_forgetting: Annotated[float | None, Option(help="The points of accuracy that --base-data may lose.")] = None,
-    extend: Annotated[bool, Option("--extend", help="Classes that the model has learn from these photos too.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Classes that the model has start again from these.")] = False,
-    views: Annotated[int, Option(min=1, help="For paper and plain: backbone passes per photo, one unaugmented.")] = 4,
+    max_forgetting: Annotated[
+        float | None, Option(help="The most points of accuracy that the photos of --base-data may lose.")
+    ] = None,
+    extend: Annotated[bool, Option("--extend", help="Let known classes learn from these photos too.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Start known classes again from these photos.")] = False,
+    views: Annotated[
+        int,
+        Option(
+            min=1, help="For the recipes paper and plain: how often each photo is read, first whole and then cropped."
+        ),
+    ] = 4,
     fresh: Annotated[bool, Option("--fresh", help="Augment afresh at every step, as the paper does. Slow.")] = False,
     statistics: Annotated[
-        bool | None, Option(help="Remember the photos' features for later changes. On at first.")
+        bool | None, Option(help="Whether the model remembers its photos' features. On until you switch it off.")
     ] = None,
     fn_col: options.FileColumn = None,
     label_col: options.LabelColumn = None,

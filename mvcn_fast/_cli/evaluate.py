@@ -27,15 +27,17 @@ def evaluate(
     model: Annotated[str, Argument(help="Any model that `add` takes, or an .onnx file from `export`.")],
     folders: Annotated[list[Path], Argument(help="Class folders named by label or WordNet id, .zips or tables.")],
     before: Annotated[str | None, Option(help="An earlier model, to show which classes lost and to which.")] = None,
-    report: Annotated[Path | None, Option(help="Write it all to this HTML file, with the wrong photos.")] = None,
+    report: Annotated[Path | None, Option(help="Write the result to this HTML file, with the wrong photos.")] = None,
     taught: Annotated[
-        Path | None, Option(help="The photos that it was taught, to show which of them each wrong photo is most like.")
+        Path | None, Option(help="The photos that the model was taught, to show those most like each wrong photo.")
     ] = None,
     min_accuracy: Annotated[float | None, Option(min=0, max=100, help="Exit with 3 below this mean accuracy.")] = None,
     min_class_accuracy: Annotated[
         float | None, Option(min=0, max=100, help="Exit with 3 if any class that has photos is below this.")
     ] = None,
-    max_forgetting: Annotated[float | None, Option(min=0, help="Exit with 3 past this loss against --before.")] = None,
+    max_forgetting: Annotated[
+        float | None, Option(min=0, help="Exit with 3 if more points than this are lost against --before.")
+    ] = None,
     fn_col: options.FileColumn = None,
     label_col: options.LabelColumn = None,
     folder: options.Folder = None,

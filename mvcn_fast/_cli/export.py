@@ -17,9 +17,12 @@ def export(
     model: options.Model,
     output: Annotated[Path, Option("--output", "-o", help="NAME.onnx, or a folder.")],
     int8: Annotated[
-        list[Path] | None, Option(metavar="PHOTOS", help="Quantise to 8 bits, calibrated on these unlabelled photos.")
+        list[Path] | None,
+        Option(metavar="PHOTOS", help="Shrink the file to 8 bits, using these ten or more unlabelled photos."),
     ] = None,
-    standalone: Annotated[bool, Option("--standalone", help="Take a photo's pixels, and give probabilities.")] = False,
+    standalone: Annotated[
+        bool, Option("--standalone", help="Make the file take a photo's pixels, and give probabilities.")
+    ] = False,
     opset: Annotated[int | None, Option(min=1, help="The ONNX opset. By default PyTorch's.")] = None,
     familiarity: Annotated[bool, Option("--familiarity", help="Add the outputs familiarity and unknown.")] = False,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
@@ -33,7 +36,7 @@ def export(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write the model to hand on, without its memory of photos: one checked ONNX file, or a folder."""
+    """Write a copy of MODEL to share, without its memory of photos: one ONNX file, or a folder."""
     from mvcn_fast._data.listing import readable_images
 
     target, hints = output.expanduser(), options.model_hints(arch, labels, size, trust_pickle, mean, std)

@@ -25,7 +25,7 @@ def info(
     trust_pickle: options.TrustPickle = False,
     json: options.Json = False,
 ) -> None:
-    """List a MODEL's classes and its changes, or say which build of the op is in use, why, and how to mend it."""
+    """List a MODEL's classes and its changes, or without one describe this installation and its compiled ops."""
     hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     if model is not None:
         (_learning_curve if learning_curve else _model)(model, hints, json)

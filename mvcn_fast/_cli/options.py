@@ -9,13 +9,13 @@ from typer import Argument, Option
 from mvcn_fast._errors import MVCNError
 
 Model = Annotated[str, Argument(help="A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl.")]
-Arch = Annotated[str | None, Option(help="The timm or torchvision architecture of a .pth or .safetensors file.")]
-Labels = Annotated[str | None, Option(help="Its classes in order: a file with one on each line, JSON, or a,b,c.")]
-Size = Annotated[int | None, Option(min=1, help="The side of its input in pixels. By default the architecture's.")]
-Mean = Annotated[str | None, Option(help="What its training subtracted from each channel, such as 0.5,0.5,0.5.")]
-Std = Annotated[str | None, Option(help="What its training then divided each channel by.")]
+Arch = Annotated[str | None, Option(help="The timm or torchvision architecture of a file of weights.")]
+Labels = Annotated[str | None, Option(help="The model's classes in order: a file with one a line, JSON, or a,b,c.")]
+Size = Annotated[int | None, Option(min=1, help="The side of the model's input in pixels, if it does not say.")]
+Mean = Annotated[str | None, Option(help="What the model's training subtracted from pixels of 0 to 1, as R,G,B.")]
+Std = Annotated[str | None, Option(help="What the model's training then divided them by, as R,G,B.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to save to, or NAME.pkl for a fastai export.")]
-UnknownRate = Annotated[float, Option(help="The share of known photos that may be flagged as unknown.")]
+UnknownRate = Annotated[float, Option(help="Roughly the share of known photos that may be flagged as unknown.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")]
@@ -31,7 +31,7 @@ LabelColumn = Annotated[
     str | None, Option(help="The table's column of labels, by name or from 0. By default the header decides.")
 ]
 Folder = Annotated[Path | None, Option(help="What the table's file names are relative to. By default its own folder.")]
-Encoding = Annotated[str | None, Option(help="Of a CSV file that is not UTF-8, such as cp1252 or utf-16.")]
+Encoding = Annotated[str | None, Option(help="The encoding of a CSV file that is not UTF-8: cp1252, utf-16, ...")]
 ClassDepth = Annotated[int | None, Option(min=1, help="Which level of nested folders names the classes, from 1.")]
 
 

@@ -21,7 +21,7 @@ from mvcn_fast._errors import MVCNError
 
 def predict(
     model: Annotated[str, Argument(help="Any model that `add` takes, or an .onnx file from `export`.")],
-    images: Annotated[list[Path], Argument(help="Photos, or folders to search for them.")],
+    images: Annotated[list[Path], Argument(help="Photos, folders to search for them, or tables of photos or boxes.")],
     top_k: Annotated[int, Option("--top-k", "-k", min=1, help="The number of classes to show for each photo.")] = 3,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
     csv: Annotated[Path | None, Option(help="Write the answers to this CSV file too.")] = None,
@@ -37,7 +37,7 @@ def predict(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Print the likeliest classes of each photo, and whether it is unknown, as it goes."""
+    """Print the likeliest classes of each photo, and whether it is of none of them."""
     from mvcn_fast._data.listing import Unreadable, readable_images, report_unreadable
 
     check_unknown_rate(unknown_rate)

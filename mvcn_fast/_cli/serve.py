@@ -24,10 +24,10 @@ _NEEDED = ("fastapi", "fastapi_offline", "python_multipart", "uvicorn")
 def serve(
     model: Annotated[str, Argument(help="Any model that `add` takes, or an .onnx file from `export`.")],
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8614,
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8614,
     token: Annotated[
         str | None,
-        Option(envvar="MVCN_TOKEN", help="Clients must send it. Set the variable: options show in the process list."),
+        Option(envvar="MVCN_TOKEN", help="A secret that clients must send. Set MVCN_TOKEN, as others can see options."),
     ] = None,
     top_k: Annotated[int, Option("--top-k", "-k", min=1, help="The number of classes to give for each photo.")] = 3,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,

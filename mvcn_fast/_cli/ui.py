@@ -21,7 +21,7 @@ def ui(
         str | None, Argument(help="Any model that `add` takes. Leave it out to choose on the page, or to resume.")
     ] = None,
     port: Annotated[
-        int | None, Option(min=0, max=65535, help="By default 8613, or a free one if that is taken.")
+        int | None, Option(min=0, max=65535, help="The page's port. By default 8613, or a free one if that is taken.")
     ] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
     workspace: Annotated[Path | None, Option(help="Where the work is kept. By default ./MODEL_workspace.")] = None,

@@ -19,9 +19,9 @@ from mvcn_fast._errors import MVCNError
 
 UNKNOWN_RATE = 0.05
 NO_FAMILIARITY = (
-    "This model cannot tell whether a photo is of none of its classes: that takes a second backbone "
-    "(`--second-backbone`), three photos each of two or more classes, also of the old classes where those are "
-    "many or unlike the new ones, and for an ONNX file `mvcn export --familiarity`."
+    "This model cannot tell whether a photo is of none of its classes. For that it needs `--second-backbone`, and a "
+    "few photos each of two or more classes. If the old classes are many, or unlike the new ones, it needs photos of "
+    "those too. An ONNX file must also be exported with `--familiarity`."
 )
 
 

@@ -22,12 +22,12 @@ class MVCNCallback(Freezing):
 
     The model holds the raw head only while an epoch trains. Validation, checkpoints and the user see the finished one.
 
-    - `recipe`: `"auto"`, `"paper"` or a `Recipe`. The optimiser and the schedule are the fit's own.
+    - `recipe`: `"auto"`, `"paper"`, `"plain"` or a `Recipe`. The optimiser and the schedule are the fit's own.
     - `n_base`: The number of old rows, on a Learner whose head you grew yourself.
     - `base_data`: Labelled images of old classes, as in `novel_learner` and in place of any given there.
     - `encoding`: That of `base_data`, if it is a CSV file and not UTF-8.
     - `class_depth`: Which level of nested folders in `base_data` names the classes, from 1.
-    - `keep_statistics`: Whether the model remembers its photos' features. By default as before, and at first it does.
+    - `keep_statistics`: Whether the model remembers its photos' features. It does until you switch that off.
     - `options`: For the recipe, such as `balance`, `max_forgetting` or `linear_optimization`.
     """
 

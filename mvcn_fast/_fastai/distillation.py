@@ -66,7 +66,9 @@ class DistilReport:
     agreement_range: tuple[float, float]
     """Its 95% interval, for photos like these."""
     trained_on: int
+    """The number of photos that the student learnt from."""
     held_out: int
+    """The number of photos that the agreement is measured on."""
     epochs: int
     unshown: list[str]
     """The classes that the teacher found in fewer than three of the training photos."""

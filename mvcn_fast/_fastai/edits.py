@@ -13,7 +13,10 @@ from mvcn_fast._model.opening import require_classes
 
 
 def remove_classes(base: AnyModel, names: str | Iterable[str], **options: Any) -> Learner:
-    """A Learner without these classes, or what it remembered of their photos. Its head is solved again."""
+    """A Learner without these classes, or what it remembered of their photos. Its head is solved again.
+
+    As in the other edits, `base` is left unchanged, and `options` are those of `load_classifier`.
+    """
     return _edited(base, lambda classifier: classifier.remove(names), **options)
 
 

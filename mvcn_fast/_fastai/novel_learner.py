@@ -69,8 +69,8 @@ def novel_learner(
 
     - `base`: A timm or Hugging Face name, a saved folder, a trained Learner, its `.pkl` export, an `nn.Module`, or a
       file of weights. A backbone without a head becomes a classifier of the classes in `data` alone.
-    - `data`: Class folders, a .zip, a table, a DataFrame or `DataLoaders`. The validation set may hold old classes.
-      Without one, the Learner validates on the plain training images.
+    - `data`: Class folders, a .zip, a table, a DataFrame, `{label: photos}` or `DataLoaders`. The validation set may
+      hold old classes. Without one, the Learner validates on the plain training images.
     - `second_backbone`: A general model whose features the classes use too: "siglip", which also reads the classes'
       names, the smaller "dinov2", or anything that `base` may be. The result keeps it for later changes.
     - `base_data`: Labelled photos of some or all old classes. The model learns from them what those look like, the
@@ -90,6 +90,7 @@ def novel_learner(
     - `transform`: From a PIL image to the model's input, for a model that does not have its own.
     - `arch`: The timm or torchvision architecture of a file of weights.
     - `size`: The side in pixels of the input that those weights were trained on; by default the architecture's.
+    - `mean`, `std`: The normalisation that they were trained with, for pixels from 0 to 1.
     - `pretrained`: Whether a timm or torchvision name comes with its weights.
     - `trust_pickle`: Allow a `.pkl` base, although loading one can run any code.
     - `fn_col`: The table's column of file names; by default the one that has them.

@@ -49,21 +49,23 @@ class Figures(NamedTuple):
 
 
 class Accuracy(Figures):
-    """`novel`, `base` and `mean` in percent, each among all classes. A group without photos has None, as then has the
-    mean. It unpacks to those three, and has the details as further attributes.
+    """What `evaluate` returns. It unpacks to the accuracies `novel` (new classes), `base` (old ones) and `mean`, in
+    percent among all classes. A group without photos has None, and then so has the mean.
     """
 
     intervals: dict[str, tuple[float, float] | None]
     """Where each of the three lies, 19 times in 20."""
     classes: Rows
-    """The weakest first."""
+    """Rows of `label`, `added`, `photos`, `right`, `accuracy` and `interval`, the weakest class first."""
     confusions: Rows
-    """The commonest first."""
+    """Rows of `label`, `predicted` and `photos`, the commonest confusion first."""
     wrong: Rows
-    """The surest mistake first."""
+    """Rows of `file`, `index`, `label`, `predicted` and `probability`, the surest mistake first."""
     remembered: int
     """How many photos were left out, since the model or the earlier one learnt from them."""
     before: dict[str, Any] | None = None
+    """With an earlier model: on the `photos` of classes that both have, the accuracy `before` and `after`, and the
+    `forgetting` in points. Its `classes` have those accuracies for each class, and what it `lost_to`."""
 
     def details(self) -> dict[str, Any]:
         return {**self._asdict(), **vars(self)}
