@@ -100,13 +100,13 @@ class Classes:
         aliases = {alias: rows for alias, rows in self.aliases.items() if _loosely(alias) not in freed}
         return replace(self, names=[new.get(row, name) for row, name in enumerate(self.names)], aliases=aliases)
 
+    def look_alikes(self, labels: Iterable[str]) -> list[str]:
+        """Name the labels that differ from a class only in spaces, accents or punctuation."""
+        known = {_letters(name): name for name in self.names if _letters(name)}
+        return [f"{quoted(each)} beside {quoted(known[_letters(each)])}" for each in labels if _letters(each) in known]
+
     def _warn_of_look_alikes(self, labels: Iterable[str]) -> None:
-        known = {_letters(name): name for name in self.names}
-        if alike := [
-            f"{quoted(label)} beside {quoted(known[_letters(label)])}"
-            for label in labels
-            if _letters(label) in known.keys() - {""}
-        ]:
+        if alike := self.look_alikes(labels):
             warnings.warn(
                 f"These names look alike, but are separate classes: {abridge(alike)}. If they are one, merge them.",
                 stacklevel=2,

@@ -142,11 +142,8 @@ class Report:
     def _warnings(self) -> Iterator[str]:
         for first, second in self.confusable:
             yield f"{first} and {second} are hard to tell apart; more photos of both will help"
-        if self.suspect_labels:
-            named = [
-                f"{each['file'] or 'an earlier photo'} (under {each['label']}, like {each['looks_like']})"
-                for each in self.suspect_labels
-            ]
+        if findable := [each for each in self.suspect_labels if each["file"]]:  # the memory keeps no file names
+            named = [f"{each['file']} (under {each['label']}, like {each['looks_like']})" for each in findable]
             yield f"these photos may be in the wrong class: {abridge(named, 5)}"
         if self.duplicates:
             yield f"these are copies of one photo, and count once: {_listed(self.duplicates)}"

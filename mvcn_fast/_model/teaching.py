@@ -143,6 +143,10 @@ def _unknown(base: AnyNetwork, labels: Collection[str], descriptions: Mapping[st
         raise MVCNError(
             'descriptions need a model of images and text: add second_backbone="siglip" (--second-backbone siglip)'
         )
+    if alike := given.look_alikes(sorted(unknown)):
+        raise MVCNError(
+            f"a description would add a class named almost like another: {abridge(alike)}. Spell them alike"
+        )
     if unknown and not uses_names:
         raise MVCNError(f"there is no photo of {abridge(sorted(unknown))}, and names are switched off (--no-names)")
     return unknown

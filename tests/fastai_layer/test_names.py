@@ -112,6 +112,12 @@ def test_a_vocabulary_over_a_saved_folder_keeps_descriptions_and_reads_the_new_n
     torch.testing.assert_close(opened(given).memory.names, opened(renamed).memory.names)
 
 
+@pytest.mark.parametrize("misspelt", ["whi-te", "0 0-7"])
+def test_a_description_under_a_misspelt_label_adds_no_second_class(base, whole, colours, misspelt):
+    with pytest.raises(MVCNError, match=f"almost like another: .{misspelt}. beside"):
+        add_classes(base, colours / "new", second_backbone=whole, descriptions={misspelt: "pale"})
+
+
 def test_a_class_from_a_description_is_untested_until_it_has_photos(
     base, whole, colours, tmp_path, mvcn, knows_colours
 ):
