@@ -90,7 +90,7 @@ def add(
         old = None if base_data is None else read_split(base_data, allow_conflicts=True, **reading)
         unsorted = readable_images(unlabelled, skip_unreadable) if unlabelled else []
         if not (new.train or descriptions):
-            raise MVCNError("the data has no training images")
+            raise MVCNError("there are no photos to learn from")
 
         from mvcn_fast._head.fit import get_recipe
         from mvcn_fast._head.mvcn import Auto

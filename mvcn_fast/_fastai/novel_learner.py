@@ -112,7 +112,7 @@ def novel_learner(
         Split([], []) if data is None else read_data(data, fn_col=fn_col, label_col=label_col, folder=folder, **reading)
     )
     if not (split.train or descriptions):
-        raise MVCNError("the data has no training images")
+        raise MVCNError("there are no photos to learn from")
     if augment is not None and not callable(augment):
         raise MVCNError("`augment` must be one function from a PIL image to another, not a list of batch transforms")
     hints = {"vocab": vocab, "transform": transform, "arch": arch, "size": size, "mean": mean, "std": std}

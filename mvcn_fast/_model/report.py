@@ -53,7 +53,7 @@ class Report:
     base_loss_range: tuple[float, float] | None = None
     """Interval for the original classes' loss of accuracy since before any teaching, if at most 20 points wide."""
     base_photos_needed: int | None = None
-    """Where the old photos cannot vouch for `max_forgetting`, how many would."""
+    """Where the old photos are too few to promise `max_forgetting`, how many would do."""
     base_photos_flatter: bool = False
     """Whether the old photos look like the model's training data."""
     duplicates: Sequence[Sequence[str]] = ()
@@ -153,7 +153,7 @@ class Report:
             yield "the model seems to have been trained on your old photos, so they say little about other photos"
         if self.base_photos_needed:
             yield (
-                "your old photos are too few to vouch for max_forgetting: "
+                "your old photos are too few to promise that limit on other photos: "
                 f"{self.base_photos_needed} that the model was not trained on would do"
             )
 

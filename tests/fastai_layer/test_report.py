@@ -84,7 +84,7 @@ def test_few_old_photos_do_not_vouch_for_a_limit(digit_model, digit_folders, dat
     printed = mvcn(
         "add", digit_model, data, "-o", tmp_path / "model", "--base-data", tmp_path / "old", "--max-forgetting", 1
     )
-    assert "too few to vouch" in printed
+    assert "too few to promise" in printed
 
 
 def test_a_weak_result_ends_with_one_step_to_take(digit_model, digit_folders, data):

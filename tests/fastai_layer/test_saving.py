@@ -148,6 +148,7 @@ folder = sys.argv[1]
 learn = add_classes(folder, sys.argv[2], device="cpu")
 
 def save_in_child(prepare):
+    global learn
     if not (pid := os.fork()):
         prepare()
         try:
@@ -156,7 +157,10 @@ def save_in_child(prepare):
             os._exit(1)
         os._exit(0)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    print(code, len(load_classifier(folder, device="cpu").dls.vocab), flush=True)
+    found = load_classifier(folder, device="cpu")
+    print(code, len(found.dls.vocab), flush=True)
+    if found.dls.vocab == learn.dls.vocab:  # it was replaced, so only what is loaded from it now may be saved over it
+        learn = found
     return code
 
 def kill_at(count):
@@ -167,7 +171,7 @@ def kill_at(count):
     sys.addaudithook(hook)
 
 save_in_child(lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)))
-for count in itertools.count(0, 3):
+for count in range(0, 300, 3):
     if save_in_child(lambda: kill_at(count)) == 0:
         break
 """
