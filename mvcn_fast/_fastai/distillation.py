@@ -231,11 +231,17 @@ def _check_shown(names: Sequence[str], unshown: Tensor, arch: str) -> None:
 
 
 def _first_alone(teacher: Classifier, features: Tensor) -> Head:
-    """Return the head that the teacher would have, had it been taught without its second backbone."""
+    """Return the head that the teacher would have without its second backbone, as sure of itself as the teacher.
+
+    A less sure one would leave the student to raise the classes that the photos show, at the cost of the others.
+    """
+    assert teacher.head is not None
     memory = teacher.remembered()
     usual = memory.original.weight[:, memory.own_width :] @ features[:, memory.own_width :].mean(0)
     original = Head(memory.original.weight, memory.original.bias + usual)
-    return solve(replace(memory, original=original).with_second_width(0)).head
+    head = solve(replace(memory, original=original).with_second_width(0)).head
+    scale = teacher.head.logits(features).std(1).mean() / head.logits(features[:, : memory.own_width]).std(1).mean()
+    return Head(head.weight * scale, head.bias * scale)
 
 
 def _sparing(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:

@@ -64,9 +64,9 @@ def test_classify_gives_what_the_learner_and_the_command_give(wary, digit_folder
 
 
 def test_the_unknown_rate_is_a_threshold_on_familiarity(wary, held_out):
-    none, usual, many = (classify(wary, held_out, unknown_rate=rate) for rate in (0, 0.05, 0.6))
+    none, usual, many = (classify(wary, held_out, unknown_rate=rate) for rate in (0, 0.05, 0.9))
     assert not none.unknown.any() and usual.unknown.mean() < 0.15 and usual.unknown.sum() < many.unknown.sum()
-    assert list(many.unknown) == list(many.familiarity < 0.6)
+    assert list(many.unknown) == list(many.familiarity < 0.9)
     with pytest.raises(MVCNError, match=r"0\.05 for 5%"):
         classify(wary, held_out, unknown_rate=5)
 

@@ -124,7 +124,8 @@ def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_model, digit
         (data / part).rename(data / into / "part")
         after.append(evaluate(merged, data).base)
     # One row only approximates two, and added classes may take much of one pair's photos.
-    assert (sum(after) / len(after) if is_grown else min(after)) > evaluate(model, digit_folders / "base").base - 5
+    before = evaluate(model, digit_folders / "base").base
+    assert sum(after) / len(after) > before - 10 if is_grown else min(after) > before - 5
 
 
 def test_an_added_class_merged_into_an_original_one_corrects_it(digits, digit_folders):

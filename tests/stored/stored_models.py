@@ -3,6 +3,7 @@
 import pickletools
 import zipfile
 
+import pytest
 import torch
 from colours import COLOURS, photo
 from fastai.learner import load_learner
@@ -11,6 +12,8 @@ from mvcn_fast import load_classifier
 
 
 def opened(path):
+    if path.suffix == ".pkl" and b"transformers." in path.read_bytes():
+        pytest.importorskip("transformers", "5.27", reason="an earlier transformers cannot read a later one's pickle")
     return load_learner(path) if path.suffix == ".pkl" else load_classifier(path, device="cpu")
 
 
