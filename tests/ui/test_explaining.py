@@ -32,7 +32,8 @@ def test_an_answer_and_its_runner_up_come_with_the_most_alike_photos(serve, back
     alike = {each["label"]: [other["name"] for other in each["alike"]] for each in reasons}
     assert alike == {"pink": ["0.3.png", "0.2.png", "0.1.png"], "white": ["0.7.png", "0.8.png", "0.9.png"]}
     assert reasons[0]["probability"] == pytest.approx(asked["probability"], abs=1e-3)
-    assert (taught := reasons[0]["alike"][0]) not in page.fetch(f"/api/why/{taught['id']}")[0]["alike"]
+    taught = reasons[0]["alike"][0]
+    assert taught not in page.fetch(f"/api/why/{taught['id']}")[0]["alike"]
 
 
 def test_the_frames_of_a_burst_do_not_vouch_for_each_other(serve, refused):
