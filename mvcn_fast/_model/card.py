@@ -24,7 +24,7 @@ pipeline_tag: image-classification
 {usage}
 ```
 
-The input is an upright image, brought to {size}. Every image gets the most probable label, even one of no class.
+The input is an upright image, brought to {size}. Every image gets one label: the model cannot answer "none of these".
 The folder holds no images. Weights that came from another model stay under that model's licence.
 """
 
