@@ -24,7 +24,7 @@ FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3
 BACKBONES = {
     "facebook/dinov2-small": ((30, 10, 20), 75.8, 75),
     "google/siglip-base-patch16-224": ((30, 10, 20), 75.2, None),
-    "facebook/dinov2-base": ((5, 5, 5), 83, 83),
+    "facebook/dinov2-base": ((5, 5, 5), 83.4, 83),
 }
 FIRST_PHOTOS = 20
 
