@@ -61,6 +61,7 @@ def write_card(classifier: LabelledNetwork, draft: Path, earlier: Path) -> None:
 
 def _is_as_written(folder: Path) -> bool:
     text, config = (folder / CARD).read_text(encoding="utf-8", errors="replace"), config_of(folder)
+    text = text.replace(", and left the backbone as it was", "")  # the cards of formats 1 to 3 may say so
     names = set(map(_as_text, _names(config)))
     added = [item for item in re.findall(r"^- (.*)$", text, re.MULTILINE) if item in names]
     size = re.search(r"brought to (\d+(?: x \d+)*)", text)
