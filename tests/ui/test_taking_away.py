@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 import tiny_models
+import torch
 from colours import photo
 from PIL import Image
 
@@ -201,6 +202,9 @@ def test_the_zip_has_a_safe_folder_for_each_class(serve):
 def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch, tmp_path):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr(exporting.Exporting, "_run", lambda _, *arguments: mvcn(*arguments, "--json"))
+    # That exports in a server's thread. Without a GPU, torch 2.10 keeps a pointer into the first thread that traces,
+    # and a later backward pass crashes once that thread has ended. So the main thread traces first.
+    torch.export.export(torch.nn.Identity(), (torch.zeros(1),))
     page = serve()
     for colour in ("pink", "red", "green", "blue"):
         page.add("teach", colour)
