@@ -23,6 +23,7 @@ _BY_ARGUMENTS = {
     "report": "_model.report:Report",
     "steps": "_model.preprocessing:Steps",
     "transformed": "_model.preprocessing:Transformed",
+    "both_inputs": "_model.both_inputs:BothInputs",
     "processed": "_model.adapters.transformers_models:Processed",
     "learner_preprocessing": "_fastai.learner_transforms:LearnerPreprocessing",
     "no_photos": "_fastai.learner_transforms:NoPhotos",

@@ -60,10 +60,19 @@ class ExactInputs:
     centre: bool = False
 
     def __call__(self, photo: Any) -> np.ndarray:
-        value: Any = open_image(photo, self.min_side, self.centre)
-        for step in self.steps:
-            value = _KINDS[step["step"]](value, **{key: each for key, each in step.items() if key != "step"})
-        return value
+        return _applied(self.steps, open_image(photo, self.min_side, self.centre))
+
+
+def _applied(steps: Sequence[Mapping[str, Any]], value: Any) -> np.ndarray:
+    for step in steps:
+        value = _KINDS[step["step"]](value, **{key: each for key, each in step.items() if key != "step"})
+    return value
+
+
+def _both(image: Image.Image, first: Sequence[Mapping[str, Any]], second: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    small, large = _applied(first, image), _applied(second, image)
+    spare = [(0, side - own) for side, own in zip(large.shape[1:], small.shape[1:], strict=True)]
+    return np.concatenate([large, np.pad(small, [(0, 0), *spare])])
 
 
 def _crop(image: Image.Image, size: Sequence[int], padding: str, round_down: bool = True) -> Image.Image:
@@ -118,6 +127,7 @@ def _normalize(pixels: np.ndarray, mean: Sequence[float], std: Sequence[float]) 
 
 _KINDS: dict[str, Callable[..., Any]] = {
     "timm": lambda image, **config: Inputs(**config)(image),
+    "both": _both,
     "grey": lambda image: image.convert("L"),
     "crop": _crop,
     "resize": _resize,

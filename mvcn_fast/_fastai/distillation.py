@@ -46,6 +46,7 @@ from mvcn_fast._model.features import FeaturesOf, fingerprint, plain_features
 from mvcn_fast._model.files import plain_tensors
 from mvcn_fast._model.opening import for_one_size, require_classes
 from mvcn_fast._model.preprocessing import Preprocessing, timm_steps
+from mvcn_fast._model.second_backbone import without_second_backbone
 from mvcn_fast._presets import FROM_WEIGHTS
 from mvcn_fast._progress import progress
 
@@ -203,10 +204,8 @@ def _own_student(teacher: Classifier, size: int | None) -> Classifier:
         raise MVCNError("this model is one plain network already: to make a smaller one, name it with `arch` (--arch)")
     if size is not None:
         raise MVCNError("the model's own architecture keeps its size: leave out `size` (--size), or name an `arch`")
-    assert teacher.head is not None
-    first, head = teacher.first_half(), Head(teacher.head.weight[:, : -teacher.second_width], teacher.head.bias)
-    network = deepcopy(first.network).requires_grad_(True)
-    return with_native_network(replace(teacher, network=network, head=head, head_layers=first.head_layers, memory=None))
+    student = without_second_backbone(replace(teacher, memory=None))
+    return with_native_network(replace(student, network=deepcopy(student.network).requires_grad_(True)))
 
 
 def _other_student(teacher: Classifier, arch: str, size: int | None) -> Classifier:

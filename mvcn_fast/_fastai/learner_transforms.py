@@ -20,8 +20,9 @@ from torch import Tensor
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.columns import columns_of
 from mvcn_fast._fastai.transforms import Augment, OpenAsBase, Opener, OpenImage, Preprocess, Transforms
+from mvcn_fast._model.both_inputs import BothInputs
 from mvcn_fast._model.describing import detail_used
-from mvcn_fast._model.preprocessing import Preprocessing, Step, crop_and_flip, probe_image, resizes
+from mvcn_fast._model.preprocessing import Preprocessing, Step, crop_and_flip, first_of, probe_image, resizes
 from mvcn_fast._model.unpickling import MissingCode
 
 _SIZED_PHOTOS = 8  # a batch of photos of different sizes would have stopped the training, so a few tell their one size
@@ -45,8 +46,15 @@ class LearnerPreprocessing:
     @property
     def assumed(self) -> tuple[str, ...]:
         """As `Steps.assumed`, where it was made from such steps."""
-        made_from = (step.preprocessing for step in self.transforms.after_item if isinstance(step, Preprocess))
-        return getattr(next(made_from, None), "assumed", ())
+        return getattr(self._made_from, "assumed", ())
+
+    @property
+    def both(self) -> BothInputs | None:
+        return getattr(self._made_from, "both", None)
+
+    @property
+    def _made_from(self) -> Any:
+        return next((step.preprocessing for step in self.transforms.after_item if isinstance(step, Preprocess)), None)
 
     def item(self, photo: Any) -> Any:
         image = compose_tfms(photo, self.transforms.opening, split_idx=1)
@@ -75,6 +83,8 @@ def transforms_for(preprocessing: Preprocessing) -> Transforms:
     else:
         # By keyword: a Transform takes a lone function with a `self` argument for a method to add to its class.
         transforms = Transforms([OpenImage()], [Augment(crop_and_flip), Preprocess(function=preprocessing)], [])
+        if isinstance(first := first_of(preprocessing), LearnerPreprocessing):
+            transforms.opening[0].columns = first.transforms.columns
     if isinstance(opener := transforms.opening[0], OpenImage):
         opener.min_side, opener.centre = detail_used(preprocessing)
     return transforms

@@ -92,7 +92,9 @@ class Preprocess(Transform):
         return self.preprocessing(image).as_subclass(TensorImage)
 
     def decodes(self, image: TensorImage) -> TensorImage:
-        levels = preprocessing.black_and_white(self.preprocessing)
+        both = getattr(self.preprocessing, "both", None)
+        image, shown = (image[:3], both.second) if both else (image, self.preprocessing)
+        levels = preprocessing.black_and_white(shown)
         black, white = (level.view(-1, *[1] * (image.ndim - 1)) for level in levels)
         return (255 * (image - black) / (white - black)).round().clamp(0, 255).to(torch.uint8)
 

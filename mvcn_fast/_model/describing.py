@@ -16,6 +16,7 @@ from mvcn_fast._model.preprocessing import (
     Step,
     Transform,
     black_and_white,
+    first_of,
     probe_image,
     resizes,
     timm_steps,
@@ -100,6 +101,7 @@ class Detail(NamedTuple):
 
 def detail_used(preprocessing: Transform) -> Detail:
     """All of it, unless a smaller copy of a photo gives the same input."""
+    preprocessing = first_of(preprocessing)  # the memory knows a photo by that backbone's features
     try:
         with torch.random.fork_rng(devices=[]):
             side = side_for(preprocessing(probe_image()).shape[-2:])

@@ -18,6 +18,7 @@ from mvcn_fast._model.describing import opener_for
 from mvcn_fast._model.layers import as_input, evaluating
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Steps, probe_image
+from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 from mvcn_fast._progress import progress
 
 DEFAULT_VIEWS = 4
@@ -143,9 +144,10 @@ class _Forward:
 
 def _outputs(classifier: LabelledNetwork, batch: Batch) -> Tensor:
     network = classifier.network
-    if classifier.second_width and len(batch) > 1:
+    if isinstance(network, TwoBackboneNetwork) and len(batch) > 1:
         # Nothing is gained from a second backbone's view of the augmented photos, and it takes most of the time.
-        plain, own = _outputs(classifier, batch[:1]), _outputs(classifier.first_half(), batch[1:])
+        plain = _outputs(classifier, batch[:1])
+        own = _outputs(classifier.first_half(), list(map(network.first_input, batch[1:])))
         return torch.cat([plain, torch.cat([own, plain[..., own.shape[2] :].expand(len(own), -1, -1)], 2)])
     inputs = [torch.cat(list(batch))] if batch[1:] and len({view.shape for view in batch}) == 1 else batch
     parts = [as_input(part, network) for each in inputs for part in each.split(batch_size(classifier.device, each[0]))]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mvcn_fast._model.adapters import Hints, Opened
+from mvcn_fast._model.both_inputs import BothInputs
 from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.files import (
     CONFIG,
@@ -29,17 +30,14 @@ def write_halves(
     if not isinstance(network := classifier.network, TwoBackboneNetwork):
         return False
     second = network.second
-    any_input = timm_steps(
-        {"input_size": (3, *second.size), **_PLAIN}
-    )  # the first backbone's input is the one that counts
-    halves = {
-        FIRST: classifier.first_half(),
-        SECOND: LabelledNetwork(second.whole(), any_input, numbered_classes(1)),
-    }
+    both = getattr(classifier.preprocessing, "both", None)
+    settings = {**second.settings(), "first_size": both and second.first_size}
+    inputs = both.second if both else timm_steps({"input_size": (3, *second.size), **_PLAIN})  # which is never used
+    halves = {FIRST: classifier.first_half(), SECOND: LabelledNetwork(second.whole(), inputs, numbered_classes(1))}
     for name, half in halves.items():
         (folder / name).mkdir()
         write_folder(half, folder / name)
-    write_json(folder / CONFIG, {"label_names": list(classifier.classes.names), SECOND: second.settings()})
+    write_json(folder / CONFIG, {"label_names": list(classifier.classes.names), SECOND: settings})
     write_tensors(folder / WEIGHTS, network.second_head.state_dict())
     return True
 
@@ -52,4 +50,7 @@ def read_halves(folder: Path, read_folder: Callable[[Path, Hints], Opened]) -> O
     backbone = SecondBackbone(second.network, **config_of(folder)[SECOND])
     network = TwoBackboneNetwork(first.network, backbone, len(weights["weight"]))
     network.second_head.load_state_dict(weights)
+    if backbone.first_size:
+        assert first.preprocessing is not None and second.preprocessing is not None
+        first = replace(first, preprocessing=BothInputs(first.preprocessing, second.preprocessing))
     return replace(first, network=network)

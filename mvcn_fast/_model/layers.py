@@ -109,7 +109,7 @@ class LinearHead(nn.Module):
 def find_head(model: nn.Module, example: Tensor) -> LinearHead:
     """The layers whose output is the model's, on a batch of inputs. Running it beats guessing from layer names."""
     if isinstance(model, TwoBackboneNetwork):
-        return LinearHead(model, [f"first.{name}" for name in find_head(model.first, example).names])
+        return LinearHead(model, [f"first.{name}" for name in find_head(model.first, model.first_input(example)).names])
     if any(isinstance(part, torch.jit.ScriptModule) for part in (model, *model.children())):
         raise MVCNError(
             "this model is TorchScript, whose layers cannot be changed: pass the original, "

@@ -18,7 +18,7 @@ from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Change, Classes
 from mvcn_fast._model.describing import prepare_alike
 from mvcn_fast._model.layers import LinearHead, find_head
-from mvcn_fast._model.preprocessing import Preprocessing, probe_image
+from mvcn_fast._model.preprocessing import Preprocessing, first_of, probe_image
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 
 AnyNetwork = TypeVar("AnyNetwork", bound="LabelledNetwork")
@@ -74,10 +74,14 @@ class LabelledNetwork:
         assert isinstance(self.network, TwoBackboneNetwork)
         layers = [name.removeprefix("first.") for name in self.head_layers]
         classes = Classes(self.classes.names)
-        return LabelledNetwork(self.network.first, self.preprocessing, classes, None, layers, self.photo_size)
+        return LabelledNetwork(self.network.first, first_of(self.preprocessing), classes, None, layers, self.photo_size)
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         """The answers stay, but features of photos that were prepared otherwise cannot be solved with new ones."""
+        if both := getattr(self.preprocessing, "both", None):
+            image = probe_image(self.photo_size)
+            if preprocessing(image).shape == both.first(image).shape:
+                preprocessing = replace(both, first=preprocessing)
         if (
             self.memory
             and len(self.memory.labels)

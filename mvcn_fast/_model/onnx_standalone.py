@@ -23,8 +23,7 @@ _FILTERS: dict[str, dict[str, Any]] = {
 def make_standalone(model: ModelProto, steps: Sequence[Mapping[str, Any]]) -> None:
     """Change `model` to take `photo`, uint8 of shape (height, width, 3), and to give that photo's `probabilities`."""
     graph, before, after = model.graph, _Preprocessing(), _Nodes("after")
-    for step in steps:
-        getattr(before, step["step"])(**{key: each for key, each in step.items() if key != "step"})
+    before.run(steps)
     before.add("Identity", before.image, output="images")
 
     further = [each.name for each in graph.output[1:]]
@@ -70,6 +69,19 @@ class _Preprocessing(_Nodes):
         self.image = self.add("Unsqueeze", self.add("Transpose", "photo", perm=[2, 0, 1]), [0])
         self._fixed_size: Sequence[int] | None = None
         self._is_grey = False
+
+    def run(self, steps: Sequence[Mapping[str, Any]]) -> None:
+        for step in steps:
+            getattr(self, step["step"])(**{key: each for key, each in step.items() if key != "step"})
+
+    def both(self, first: Sequence[Mapping[str, Any]], second: Sequence[Mapping[str, Any]]) -> None:
+        photo = self.image
+        self.run(second)
+        large, self.image, self._fixed_size = self.image, photo, None
+        self.run(first)
+        spare = self.add("Sub", *(self.add("Shape", each, start=2) for each in (large, self.image)))
+        self._apply("Pad", self.add("Concat", [0] * 6, spare, axis=0))
+        self.image = self.add("Concat", large, self.image, axis=1)
 
     def timm(self, **config: Any) -> None:
         given = Inputs(**config)

@@ -48,6 +48,11 @@ class Transformed:
         return None
 
 
+def first_of(preprocessing: Any) -> Preprocessing:
+    """Return the first backbone's part of a preprocessing for two, and any other as it is."""
+    return both.first if (both := getattr(preprocessing, "both", None)) else preprocessing
+
+
 def probe_image(size: tuple[int, int] | None = None) -> Image.Image:
     """Smooth colours, which show a different crop and hide a different rounding."""
     knots = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)

@@ -1,6 +1,8 @@
 """Give a classifier a second backbone."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,9 +13,11 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.adapters.image_text_models import ImageHalf
+from mvcn_fast._model.both_inputs import BothInputs
 from mvcn_fast._model.classes import numbered_classes
+from mvcn_fast._model.describing import steps_for
 from mvcn_fast._model.network import AnyNetwork, LabelledNetwork
-from mvcn_fast._model.preprocessing import Preprocessing, black_and_white
+from mvcn_fast._model.preprocessing import Preprocessing, Steps, black_and_white, first_of, resizes
 from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 
 
@@ -23,13 +27,16 @@ def with_second_backbone(base: AnyNetwork, other: LabelledNetwork) -> AnyNetwork
         return base
     if other.second_width:
         raise MVCNError("the second backbone has two backbones itself: name a plain one, such as siglip or dinov2")
-    second = _as_second(other, base.preprocessing)
+    second = _as_second(other, first_of(base.preprocessing))
     if isinstance(base.network, TwoBackboneNetwork):
         if not _same_weights(base.network.second, second):
             raise MVCNError("this model has another second backbone, which its classes need: leave the option out")
         return base
     base = base.with_head_found()
     assert base.head is not None
+    if (own := steps_for(other.preprocessing)) and _sees_less(base, second.size):
+        second.first_size = list(base.example().shape[2:])
+        base = replace(base, preprocessing=BothInputs(base.preprocessing, Steps(own)))
     return replace(
         base,
         network=TwoBackboneNetwork(base.network, second, base.layers().n_classes).to(base.device).eval(),
@@ -37,6 +44,14 @@ def with_second_backbone(base: AnyNetwork, other: LabelledNetwork) -> AnyNetwork
         memory=base.memory and base.memory.with_second_width(second.width),
         head_layers=[f"first.{name}" for name in base.head_layers],
     )
+
+
+def _sees_less(base: LabelledNetwork, size: Sequence[int]) -> bool:
+    """Whether `base` shrinks a photo below `size`. Where it opens files in its own way, only it knows their pixels."""
+    if getattr(base.preprocessing, "reads_files", False) or not resizes(base.preprocessing):
+        return False
+    spare = [side - own for side, own in zip(size, base.example().shape[2:], strict=True)]
+    return min(spare) >= 0 and any(spare)
 
 
 def _is_held(given: nn.Module, network: nn.Module) -> bool:
@@ -78,8 +93,9 @@ def _same_weights(known: SecondBackbone, given: SecondBackbone) -> bool:
 
 
 def without_second_backbone(base: AnyNetwork) -> AnyNetwork:
-    """Return `base` on its own backbone. No row of its head may use the other."""
+    """Return `base` on its own backbone. Its head loses the columns of the other."""
     assert base.head is not None
     first, head = base.first_half(), Head(base.head.weight[:, : -base.second_width], base.head.bias)
     memory = base.memory and base.memory.with_second_width(0)
-    return replace(base, network=first.network, head_layers=first.head_layers, head=head, memory=memory)
+    own: dict[str, Any] = {name: getattr(first, name) for name in ("network", "preprocessing", "head_layers")}
+    return replace(base, head=head, memory=memory, **own)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 class TwoBackboneNetwork(nn.Module):
     """The first network's logits, plus a linear layer on the second backbone's features.
 
-    Both see one input, so it is a model like any other to a Learner and to ONNX. A class whose row in `second_head` is
-    zero has exactly the first network's logit.
+    It has one input, the first network's or `BothInputs`, so it is a model like any other to a Learner and to ONNX. A
+    class whose row in `second_head` is zero has exactly the first network's logit.
     """
 
     def __init__(self, first: nn.Module, second: "SecondBackbone", classes: int) -> None:
@@ -23,14 +23,22 @@ class TwoBackboneNetwork(nn.Module):
         nn.init.zeros_(self.second_head.weight)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.first(images) + self.second_head(self.second(images))
+        return self.first(self.first_input(images)) + self.second_head(self.second(images))
+
+    def first_input(self, images: Tensor) -> Tensor:
+        if not self.second.gets_own_input(images):
+            return images
+        assert self.second.first_size is not None
+        return images[:, 3:, : self.second.first_size[0], : self.second.first_size[1]].contiguous()
 
 
 class SecondBackbone(nn.Module):
-    """From the first network's input to features of length 1."""
+    """From the whole network's input to features of length 1."""
 
     gain: Tensor
     offset: Tensor
+    first_size: list[int] | None = None
+    """The height and width of the first network's part of `BothInputs`, or None where the two share their input."""
 
     def __init__(
         self,
@@ -40,9 +48,11 @@ class SecondBackbone(nn.Module):
         size: Sequence[int],
         gain: Sequence[float],
         offset: Sequence[float],
+        first_size: list[int] | None = None,
     ) -> None:
-        """It takes the head off `network`. `gain` and `offset` turn each channel into what that network expects."""
+        """It takes the head off `network`. `gain` and `offset` turn the first network's levels into that one's."""
         super().__init__()
+        self.first_size = first_size
         self.network, self.head_layers, self.width, self.size = network, list(head_layers), width, list(size)
         self.register_buffer("gain", torch.tensor(gain)[:, None, None])
         self.register_buffer("offset", torch.tensor(offset)[:, None, None])
@@ -51,9 +61,16 @@ class SecondBackbone(nn.Module):
             network.set_submodule(name, nn.Identity())
 
     def forward(self, images: Tensor) -> Tensor:
-        shrinks = images.shape[-1] > self.size[-1]
-        resized = F.interpolate(images, self.size, mode="bilinear", antialias=shrinks)
-        return F.normalize(self.network(resized * self.gain + self.offset).flatten(1)[:, : self.width])
+        if self.gets_own_input(images):
+            images = images[:, :3]
+        else:
+            shrinks = images.shape[-1] > self.size[-1]
+            images = F.interpolate(images, self.size, mode="bilinear", antialias=shrinks) * self.gain + self.offset
+        return F.normalize(self.network(images).flatten(1)[:, : self.width])
+
+    def gets_own_input(self, images: Tensor) -> bool:
+        """Whether these are `BothInputs`. A user's own loader gives the first network's input alone."""
+        return self.first_size is not None and images.shape[1] > 3
 
     def settings(self) -> dict[str, object]:
         """The arguments that build it again round `whole`."""

@@ -9,6 +9,7 @@ from torchvision import models, transforms
 OLD = ["blue", "green", "red"]
 SMALL = {"channels": (4, 4, 8, 8), "stem_width": 4}
 TO_TENSOR = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
+TO_SMALL_TENSOR = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
 
 
 def settled(model, side=32):

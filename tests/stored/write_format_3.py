@@ -32,6 +32,12 @@ def two_backbones():
     return add_classes(tiny.layers(), new, vocab=tiny.OLD, transform=tiny.TO_TENSOR, **further)
 
 
+def both_inputs():
+    network = vision.nn.Sequential(vision.nn.Conv2d(3, 4, 3), *tiny.layers()[1:])
+    small = {"vocab": tiny.OLD, "transform": tiny.TO_SMALL_TENSOR}
+    return add_classes(network, new, second_backbone=tiny.image_text_folder(Path("second")), **small)
+
+
 def headless():
     return add_classes(tiny.transformers_folder(Path("dino"), "Dinov2Model"), new)
 
@@ -52,12 +58,14 @@ def own_learner():
 SAMPLES = {
     "timm": on_timm,
     "two_backbones": two_backbones,
+    "both_inputs": both_inputs,
     "headless": headless,
     "no_statistics": lambda: add_classes(
         tiny.layers(), new, vocab=tiny.OLD, transform=tiny.TO_TENSOR, keep_statistics=False
     ),
     "timm.pkl": on_timm,
     "two_backbones.pkl": two_backbones,
+    "both_inputs.pkl": both_inputs,
     "headless.pkl": headless,
     "with_callback.pkl": with_callback,
     "own_learner.pkl": own_learner,
