@@ -86,7 +86,8 @@ def classify(
         frame = frame.astype({"familiarity": float, "unknown": "boolean"})  # which still selects rows
     if not probabilities:
         return frame
-    return frame.join(pd.DataFrame(scores, frame.index, list(names)), rsuffix=" (class)")
+    headers = [f"{name} (class)" if name in frame else name for name in names]
+    return frame.join(pd.DataFrame(scores, frame.index, headers))
 
 
 def readable_photos(photos: Any, skip_unreadable: bool) -> dict[int, Any]:

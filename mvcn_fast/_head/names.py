@@ -6,8 +6,9 @@ from torch import Tensor
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.task import class_means
 
+_RANK = 0.7  # from which the labelled photos' names count in full
 _AGREEMENT = 0.35  # the correlation with the original logits from which the original classes' names count in full
-_FEW = 10  # original classes
+_FEW = 5  # original classes
 
 
 def trust_in_names(memory: Memory) -> float:
@@ -19,8 +20,9 @@ def trust_in_names(memory: Memory) -> float:
     is_labelled, is_original = photos.labels >= 0, ~memory.added
     can_rank = is_labelled.any() and len(memory.added) > 1
     rank = _rank_of_own_name(cosines[is_labelled], photos.labels[is_labelled]) if can_rank else 1.0
+    trust = min(rank / _RANK, 1) ** 2
     if not len(cosines) or (count := int(is_original.sum())) < 2:
-        return rank**0.5
+        return trust
     if memory.names[is_original].std(0).max() < 1e-4:  # they are only numbered
         return 0.0
     scores = [cosines[:, is_original], memory.original.rows(is_original).logits(photos.features.float())]
@@ -28,7 +30,7 @@ def trust_in_names(memory: Memory) -> float:
         scores = [each - each.mean(0) for each in scores]
     agreement = min(max(_correlation(*scores) / _AGREEMENT, 0), 1)
     # Few classes give a noisy correlation. Their names are then taken to be as good as the labelled ones'.
-    return rank**0.5 * (count * agreement + _FEW * rank**4) / (count + _FEW)
+    return trust * (count * agreement + _FEW) / (count + _FEW)
 
 
 def _rank_of_own_name(cosines: Tensor, labels: Tensor) -> float:
