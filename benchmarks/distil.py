@@ -180,9 +180,20 @@ def waste():
     print(f"waste keeps {kept('waste', student, one, two, test):.0f}% of the gain")
 
 
+def slowness():
+    """How many times longer ImageNet's resnet18, with its 224 pixels, takes beside SigLIP."""
+    alone, photos, seconds = open_classifier("resnet18").with_head_found(), files(TEST[:48]), []
+    for model in (alone, with_second_backbone(alone, open_classifier("siglip", named=False))):
+        plain_features(model, photos[:6])
+        start = time.process_time()
+        plain_features(model, photos)
+        seconds.append(time.process_time() - start)
+    check("time with SigLIP, against resnet18 alone", seconds[1] / seconds[0], 8, None, 3, higher_is_better=False)
+
+
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    steps = {step.__name__: step for step in (five, twenty, resnet18, mobilenet, unshown, waste)}
+    steps = {step.__name__: step for step in (five, twenty, resnet18, mobilenet, unshown, waste, slowness)}
     for name in sys.argv[2:] or steps:
         steps[name]()
     finish()

@@ -18,7 +18,7 @@ def distil(
     output: options.Output,
     arch: Annotated[str | None, Option(help="The timm name to train. By default the model's first backbone.")] = None,
     size: Annotated[int | None, Option(min=1, help="The side of its input in pixels. By default --arch's.")] = None,
-    epochs: Annotated[int | None, Option(min=1, help="By default 8 for 1,000 photos, and more for fewer.")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="By default 14 for 1,000 photos, and more for fewer.")] = None,
     skip_unreadable: options.SkipUnreadable = False,
     trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,

@@ -36,12 +36,15 @@ from mvcn_fast._fastai.loaders import Device, choose_device
 from mvcn_fast._fastai.pretrain_learner import new_model
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
 from mvcn_fast._fastai.saving import predicting_learner
+from mvcn_fast._head.memory import MOST_PHOTOS as MOST_REMEMBERED
+from mvcn_fast._head.memory import UNLABELLED
 from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import detail_used
+from mvcn_fast._model.edits import solved
 from mvcn_fast._model.features import FeaturesOf, fingerprint, plain_features
 from mvcn_fast._model.files import plain_tensors
 from mvcn_fast._model.opening import for_one_size, require_classes
@@ -51,11 +54,12 @@ from mvcn_fast._presets import FROM_WEIGHTS
 from mvcn_fast._progress import progress
 
 LEAST_PHOTOS, MOST_PHOTOS = 60, 100_000
+_MOST_LEARNT = 5000  # photos, by the teacher
 _SHOWN = 3  # photos, from which a class counts as shown: the teacher's slips give any class one or two
-_VIEWS = 7000  # of photos, in a run of the default length
-_BATCH, _TEMPERATURE = 32, 2.0
+_VIEWS = 12_000  # of photos, in a run of the default length
+_BATCH, _TEMPERATURE = 32, 4.0
 # LAMB's rates are shares of each layer's own weights, so they suit any architecture. A still BatchNorm bears less.
-_OWN_RATE, _OTHER_RATE = 1e-3, 1e-2
+_OWN_RATE, _OTHER_RATE, _UNTRAINED_RATE = 1e-3, 2e-3, 1e-2
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ def distil(
     - `arch`: A timm name or folder, which starts from its own weights if it has any, and knows only the classes that
       the photos show. By default the model's first backbone, which keeps what it knew of the others.
     - `size`: The side of the input of `arch` in pixels; by default its own.
-    - `epochs`: By default 8 for 1,000 photos, up to 30 for fewer, and down to 4 for more.
+    - `epochs`: By default 14 for 1,000 photos, up to 30 for fewer, and down to 4 for more.
     - `checkpoint`: A file that is replaced after every epoch. Where it exists, the same call goes on from there.
     - `skip_unreadable`: Leave out unreadable photos with a warning.
     - `device`: By default a GPU if there is one.
@@ -153,7 +157,7 @@ def train_student(
         answers, unshown = saved.tensors["answers"], _unshown(saved.tensors["answers"][:count])
     else:
         features = features_of(teacher, photos)
-        answers = teacher.head.logits(features)
+        answers = torch.cat([_having_seen(teacher, features[:count]), teacher.head.logits(features[count:])])
         unshown = _unshown(answers[:count])
         if arch is None:
             first, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
@@ -168,9 +172,13 @@ def train_student(
     loaders = _loaders(student, photos, answers, count)
     learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb, cbs=run)
     learn._mvcn_inputs, learn._mvcn_epochs_begun = {"seed": seed}, 0
+    if has_weights := arch is None or _has_weights(arch):
+        tensors = list(student.network.parameters())
+        for tensor in tensors[: len(tensors) // 4]:  # the first layers are general, and take a third of the time
+            tensor.requires_grad_(False)
     # The model's own weights and BatchNorm statistics serve every class, and the photos speak only for those shown.
-    shown = float((~unshown).float().mean())
-    rate, still = (_OWN_RATE * shown, [StillBackbone()]) if arch is None else (_OTHER_RATE, [])
+    shown, other_rate = float((~unshown).float().mean()), _OTHER_RATE if has_weights else _UNTRAINED_RATE
+    rate, still = (_OWN_RATE * shown, [StillBackbone()]) if arch is None else (other_rate, [])
     with learn.no_bar(), learn.no_logging():
         learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=still, start_epoch=len(run.history))
 
@@ -209,11 +217,24 @@ def _own_student(teacher: Classifier, size: int | None) -> Classifier:
 
 
 def _other_student(teacher: Classifier, arch: str, size: int | None) -> Classifier:
-    has_weights = not timm.is_model(arch) or timm.is_model_pretrained(arch)
-    network = new_model(replace(FROM_WEIGHTS, arch=arch, pretrained=has_weights, size=size), teacher.classes.names)
+    settings = replace(FROM_WEIGHTS, arch=arch, pretrained=_has_weights(arch), size=size)
+    network = new_model(settings, teacher.classes.names)
     inputs = {"preprocessing": timm_steps(timm.data.resolve_input_data_config(network)), "photo_size": None}
     unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, **inputs}
     return with_native_network(replace(teacher, network=network.to(teacher.device), **unfound).with_head_found())
+
+
+def _has_weights(arch: str) -> bool:
+    return not timm.is_model(arch) or timm.is_model_pretrained(arch)
+
+
+def _having_seen(teacher: Classifier, features: Tensor) -> Tensor:
+    """Return the logits of a teacher that has first learnt from these unlabelled photos, which mends many of them."""
+    if memory := teacher.memory:
+        further = features[: min(_MOST_LEARNT, MOST_REMEMBERED - len(memory.labels))]
+        teacher = solved(teacher, memory.with_photos(further, torch.full((len(further),), UNLABELLED)))
+    assert teacher.head is not None
+    return teacher.head.logits(features)
 
 
 def _unshown(answers: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def rename(base: AnyNetwork, renamed: Mapping[str, str]) -> AnyNetwork:
     reworded = [row for row in new if row not in classes.descriptions]
     if result.memory is None or result.memory.names is None or not reworded:
         return result
-    return _solved(result, result.memory.without_names(reworded))
+    return solved(result, result.memory.without_names(reworded))
 
 
 def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
@@ -73,7 +73,7 @@ def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
     classes = classes.aliased(others, target).only(kept).renamed({kept.index(target): name})
     memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target])
     change = Change("merge", {base.classes.names[row]: 0 for row in rows}, name)
-    return _solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
+    return solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
 
 
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
@@ -102,14 +102,14 @@ def _without(base: AnyNetwork, rows: Sequence[int]) -> AnyNetwork:
     is_theirs = torch.isin(base.head.logits(memory.features.float()).argmax(1), torch.tensor(rows, dtype=torch.long))
     memory = memory.only_photos((memory.labels >= 0) | ~is_theirs).only_classes(kept)
     changes = [Change("remove", {names[row]: 0 for row in rows})] if rows else []
-    result = _solved(replace(base, classes=base.classes.only(kept), history=(*base.history, *changes)), memory)
+    result = solved(replace(base, classes=base.classes.only(kept), history=(*base.history, *changes)), memory)
     assert result.head is not None
     is_unused = result.second_width and not result.head.weight[:, -result.second_width :].any()
     return without_second_backbone(result) if is_unused and not result.classes.added else result
 
 
-def _solved(model: AnyNetwork, memory: Memory) -> AnyNetwork:
-    """`model` has the memory's classes already."""
+def solved(model: AnyNetwork, memory: Memory) -> AnyNetwork:
+    """Return `model` with the head for `memory`, whose classes it has already."""
     if not (len(memory.labels) or memory.added.any()):
         return replace(model, head=memory.original, memory=None)
     memory = memory if memory.names is None else with_names(model, memory)
