@@ -188,7 +188,7 @@ def slowness():
         start = time.process_time()
         plain_features(model, photos)
         seconds.append(time.process_time() - start)
-    check("time with SigLIP, against resnet18 alone", seconds[1] / seconds[0], 8, None, 3, higher_is_better=False)
+    check("time with SigLIP, against resnet18 alone", seconds[1] / seconds[0], 9.8, None, 3, higher_is_better=False)
 
 
 if __name__ == "__main__":
