@@ -47,6 +47,7 @@ def export(
     photos = readable_images(int8, skip_unreadable) if int8 else None
 
     from mvcn_fast._model.onnx_export import write_onnx
+    from mvcn_fast._model.predicting import ready_to_answer
 
     for library in ("torch.onnx", "onnxscript"):  # what matters of their logs is raised
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -59,6 +60,8 @@ def export(
     else:
         difference = written.largest_logit_difference
         print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
+    if not (json or familiarity) and classifier.memory and ready_to_answer(classifier)[2]:
+        print("Unlike the model, the file does not flag unknown photos. With --familiarity it does.")
 
 
 def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:

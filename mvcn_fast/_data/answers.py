@@ -19,9 +19,9 @@ from mvcn_fast._errors import MVCNError
 
 UNKNOWN_RATE = 0.05
 NO_FAMILIARITY = (
-    "This model cannot tell whether a photo is of none of its classes. For that it needs `--second-backbone`, photos "
-    "of every added class, and a few each of two or more. If the old classes are many, or unlike the new ones, it "
-    "needs photos of those too. An ONNX file must also be exported with `--familiarity`."
+    "This model cannot tell whether a photo is of none of its classes. An ONNX file must be exported with "
+    "`--familiarity` for that. A model needs `--second-backbone`, and a few photos of every added class, of which "
+    "there must be two or more. If its old classes are many, or unlike the new ones, it needs photos of those too."
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from mvcn_fast._model.files import config_of
 from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.preprocessing import first_of, probe_image
 
 CARD = "README.md"
 _CARD = """\
@@ -24,9 +25,16 @@ pipeline_tag: image-classification
 {usage}
 ```
 
-The input is an upright image, brought to {size}. Every image gets one label: the model cannot answer "none of these".
-The folder holds no images. Weights that came from another model stay under that model's licence.
+The input is an upright image, brought to {size}. Every image gets one label.
+The folder holds no images. Any `statistics.tensors` holds the features of those that the model was taught, and
+`mvcn export` writes a copy without them. Weights that came from another model stay under that model's licence.
 """
+# What earlier releases wrote, and today's words for it. A card that differs in no other way was not edited.
+_REWORDED = {
+    ", and left the backbone as it was": "",
+    ': the model cannot answer "none of these"': "",
+    "no images. Weights": _CARD[_CARD.index("no images.") : _CARD.index(" that came from")],
+}
 
 _USAGE = {
     "timm": """\
@@ -55,13 +63,14 @@ def write_card(classifier: LabelledNetwork, draft: Path, earlier: Path) -> None:
     """Write the card into `draft`, unless the folder that it replaces has a README with words of the user's."""
     if not (earlier / CARD).exists() or _is_as_written(earlier):
         added = [_as_text(classifier.classes.names[row]) for row in classifier.classes.added]
-        size = " x ".join(map(str, classifier.example().shape[1:]))
+        size = " x ".join(map(str, first_of(classifier.preprocessing)(probe_image(classifier.photo_size)).shape))
         (draft / CARD).write_text(_card(config_of(draft), added, size), encoding="utf-8")
 
 
 def _is_as_written(folder: Path) -> bool:
     text, config = (folder / CARD).read_text(encoding="utf-8", errors="replace"), config_of(folder)
-    text = text.replace(", and left the backbone as it was", "")  # the cards of formats 1 to 3 may say so
+    for earlier, now in _REWORDED.items():
+        text = text.replace(earlier, now)
     names = set(map(_as_text, _names(config)))
     added = [item for item in re.findall(r"^- (.*)$", text, re.MULTILINE) if item in names]
     size = re.search(r"brought to (\d+(?: x \d+)*)", text)

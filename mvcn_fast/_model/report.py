@@ -113,7 +113,7 @@ class Report:
         elif self.names_trust is not None:
             gain = (
                 ""
-                if self.names_gain is None
+                if not round(self.names_gain or 0)
                 else f", and change the accuracy on your photos by {self.names_gain:+.0f} points"
             )
             yield f"The class names count at {self.names_trust:.0%} of their full weight{gain}."

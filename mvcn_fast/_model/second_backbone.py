@@ -33,10 +33,10 @@ def with_second_backbone(base: AnyNetwork, other: LabelledNetwork) -> AnyNetwork
             raise MVCNError("this model has another second backbone, which its classes need: leave the option out")
         return base
     base = base.with_head_found()
-    assert base.head is not None
     if (own := steps_for(other.preprocessing)) and _sees_less(base, second.size):
         second.first_size = list(base.example().shape[2:])
         base = replace(base, preprocessing=BothInputs(base.preprocessing, Steps(own)))
+    assert base.head is not None
     return replace(
         base,
         network=TwoBackboneNetwork(base.network, second, base.layers().n_classes).to(base.device).eval(),

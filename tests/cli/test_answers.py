@@ -80,7 +80,8 @@ def test_a_model_that_ends_in_no_linear_layer_still_answers(digit_model, held_ou
 
 def test_onnx_gives_the_same_familiarity_on_request(wary, digit_folders, tmp_path, mvcn):
     onnxruntime = pytest.importorskip("onnxruntime")
-    mvcn("export", wary, "-o", tmp_path / "model.onnx", "--familiarity", "--unknown-rate", 0.5)
+    assert "does not flag unknown photos" in mvcn("export", wary, "-o", tmp_path / "plain.onnx")
+    assert "flag" not in mvcn("export", wary, "-o", tmp_path / "model.onnx", "--familiarity", "--unknown-rate", 0.5)
     session, frame = (
         onnxruntime.InferenceSession(tmp_path / "model.onnx"),
         classify(wary, digit_folders / "novel/valid/8", device="cpu"),
