@@ -2,8 +2,7 @@
 
     MVCN_DATA=... python benchmarks/distil.py WORK_FOLDER [STEP ...]
 
-The steps are five, twenty, resnet18, mobilenet, unshown and waste; by default all, which takes tens of minutes.
-Only five and twenty have recorded figures. The others print theirs, and cannot fail.
+The steps are five, twenty, resnet18, mobilenet, unshown, waste and slowness. By default all run, for about an hour.
 WORK_FOLDER keeps the base models and SigLIP's features between runs: empty it when the code that makes them changes.
 Accuracies are "new / old" on photos that nothing learns from. The unlabelled photos are the rest of the training
 folders, so those of old classes are ones that the base model was trained on.
@@ -132,7 +131,7 @@ def five():
         print(f"mvcn evaluate: {mvcn('evaluate', WORK / name, as_folder('five_test', test))['novel']:.1f} on the five")
         model = open_classifier(WORK / name).with_head_found()
         means[name] = mean_accuracy(" ".join(["five products", *options]), model, test + only(TEST, OLD))
-    check("five products: SigLIP's gain in points", means["two"] - means["one"], 14.2, None, 4)
+    check("five products: SigLIP's gain in points", means["two"] - means["one"], 19.0, None, 4)
 
 
 @cache
@@ -144,19 +143,19 @@ def shop_models():
 def twenty():
     one, two = shop_models()
     gain = mean_accuracy("twenty products, with SigLIP", two, TEST) - mean_accuracy("twenty products", one, TEST)
-    check("twenty products: SigLIP's gain in points", gain, 24.0, None, 4)
+    check("twenty products: SigLIP's gain in points", gain, 30.1, None, 4)
 
 
 def resnet18():
     one, two = shop_models()
     share = kept("grocery", student_of(two, UNLABELLED), one, two, TEST)
-    print(f"resnet18 keeps {share:.0f}% of the gain (target 75)")
+    check("resnet18: percent of the gain kept", share, 58, 75, 10)
 
 
 def mobilenet():
     one, two = shop_models()
     share = kept("grocery", student_of(two, UNLABELLED, MOBILENET), one, two, TEST)
-    print(f"MobileNetV3-small keeps {share:.0f}% of the gain (target 75)")
+    check("MobileNetV3-small: percent of the gain kept", share, 66, 75, 10)
 
 
 def unshown():
@@ -166,6 +165,7 @@ def unshown():
     for title, labels in {"shown": shown, "unshown": {*OLD, *NEW} - shown}.items():
         before, after = (accuracy(model, only(TEST, labels)) for model in (one, student))
         print(f"{title} products: {before:.1f} with one backbone, {after:.1f} distilled")
+    check("unshown products: points gained", after - before, 12, 0, 8)
 
 
 def waste():
@@ -177,7 +177,7 @@ def waste():
     taught = only(photos_of(IMAGES / "waste", slice(5)), new)
     one, two = (model.teach(taught, features_of=stored_features)[0] for model in (base, joined))
     student = student_of(two, photos_of(IMAGES / "waste", slice(5, 25)))
-    print(f"waste keeps {kept('waste', student, one, two, test):.0f}% of the gain")
+    check("waste: percent of the gain kept", kept("waste", student, one, two, test), 21, None, 25)
 
 
 def slowness():

@@ -90,13 +90,13 @@ def check_targets(cells):
             )
             for column, released in RELEASED.items()
         },
-        "names: mean of new and old": (both(of["SigLIP and names"]), 86.6, 88),
-        "names: new classes, from the new photos alone": (named["new photos"][:, 0].mean(), 92.1, 92),
-        "names: old classes, from the new photos alone": (named["new photos"][:, 1].mean(), 77.3, 81),
-        "names: old classes, from one photo a class": (named["one photo"][:, 1].mean(), 76.1, 76),
-        "names: old points gained on signs": (signs[1] - signs[2], -16.5, -7),
-        "names: dealt out at random, against none": (both(torch.stack(useless)) - both(of["SigLIP"]), -0.1, -0.5),
-        "names: ten corrections, against none": (both(named["corrected"]) - both(named["new photos"]), 1.7, 1),
+        "names: mean of new and old": (both(of["SigLIP and names"]), 87.2, 88),
+        "names: new classes, from the new photos alone": (named["new photos"][:, 0].mean(), 92.0, 92),
+        "names: old classes, from the new photos alone": (named["new photos"][:, 1].mean(), 80.1, 81),
+        "names: old classes, from one photo a class": (named["one photo"][:, 1].mean(), 77.1, 76),
+        "names: old points gained on signs": (signs[1] - signs[2], -17.2, -7),
+        "names: dealt out at random, against none": (both(torch.stack(useless)) - both(of["SigLIP"]), -0.2, -0.5),
+        "names: ten corrections, against none": (both(named["corrected"]) - both(named["new photos"]), 0.9, 1),
     }
     for name, (value, recorded, target) in figures.items():
         check(name, float(value), recorded, target, slack=0.3)

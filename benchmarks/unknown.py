@@ -25,8 +25,8 @@ COLUMNS = {"DINOv2": ("dinov2", False), "SigLIP": ("siglip", False), "SigLIP and
 SITUATIONS = ["new photos", "one photo", "one class", "+ old photos", "half of old"]
 GRID = {"_WIDTH": [0.4, 0.45, 0.5], "_MEASURED": [0.0, 0.25, 0.5], "_NAMES": [1.0, 2.0, 4.0]}
 # Recorded: the unrelated and the known photos flagged, and the AUROC on unknown classes, beside its target.
-FLAGGED = {"DINOv2": (90.4, 7.7), "SigLIP and names": (91.3, 6.2)}
-AUROC = {"flowers": (96.6, 95), "grocery": (76.7, 70), "signs": (77.1, 75)}
+FLAGGED = {"DINOv2": (90.4, 7.7), "SigLIP and names": (92.8, 6.8)}
+AUROC = {"flowers": (98.1, 95), "grocery": (76.1, 70), "signs": (73.5, 75)}
 
 
 def others(model, own):
