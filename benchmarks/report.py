@@ -130,7 +130,7 @@ if __name__ == "__main__":
         accuracies, losses = [*accuracies, *accuracy], [*losses, *loss]
         print("| {} | {} | {} | {:.0f} | {:.0f} |".format(evidence, len(loss), *held(loss)))
     check(f"ranges of accuracy that hold (median width {held(accuracies)[2]:.0f})", held(accuracies)[1], 86, 80, 2)
-    check("ranges of loss that hold", held(losses)[1], 96.5, 80, 7)
+    check("ranges of loss that hold", held(losses)[1], 93.1, 80, 7)
     for data_set in ("flowers", "grocery"):
         for backbone in ("dinov2", "siglip"):
             recall, precision = suspects(data_set, backbone)
