@@ -29,8 +29,10 @@ def base(colours, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def second(tmp_path_factory):
+    """Its random weights tell the colours apart only once a small input has averaged the noise away."""
     torch.manual_seed(1)
-    return save_classifier(load_classifier(timm_model(), vocab=OLD), tmp_path_factory.mktemp("second"))
+    model = load_classifier(timm_model(), vocab=OLD, transform=TO_TENSOR)
+    return save_classifier(model, tmp_path_factory.mktemp("second"))
 
 
 def opened(model):
