@@ -225,8 +225,8 @@ def test_a_download_with_a_table(serve, open_tab, expect, tmp_path):
     (tmp_path / "download/train/labels.csv").write_text("\n".join(["file,class,x1,y1,x2,y2", *rows]), "utf-8")
     (tmp_path / "download/README.txt").touch()
     drop(tab, tab.locator(".dropzone"), [tmp_path / "download"])
-    expect(tab.locator(".class h2")).to_have_text(["pink é", "white é"])
     expect(tab.locator(".class img")).to_have_count(4)
+    assert sorted(tab.locator(".class h2").all_text_contents()) == ["pink é", "white é"]  # uploads overtake each other
     expect(tab.locator(".class img").first).to_have_js_property("naturalWidth", 30)
 
 
