@@ -13,7 +13,7 @@ from mvcn_fast._head.task import Head
 
 UNLABELLED = -1
 MOST_PHOTOS = 100_000
-"""Labelled and unlabelled together. Solving then takes about 4 GB for a backbone of 2,048 features."""
+"""Labelled and unlabelled together. On a head of 1,000 classes, each 10,000 take about 1 GB to solve."""
 
 _SAME_PHOTO = 6e-4  # of a feature's length: three times what half precision moves it by
 _TENSORS = ("added", "features", "labels", "corrects")
