@@ -204,12 +204,13 @@ def _write_record(classifier: LabelledNetwork, folder: Path) -> None:
     if classifier.photo_size:
         record["photo_size"] = classifier.photo_size
     config = {key: value for key, value in config_of(folder).items() if key != "mvcn_fast"}
-    is_described = "model_type" in config or SECOND in config  # by a processor, or in the halves
-    steps = classifier.preprocessing.steps() if is_described else steps_for(classifier.preprocessing)
-    if steps is None and "network" in config:
-        raise CannotWrite("its transforms are more than a resize, a crop and a normalisation")
-    if steps and SECOND not in config and (steps[-1]["step"] != "timm" or "architecture" not in config):
-        record["preprocessing"] = steps  # since neither the halves nor timm's own entries say it all
+    if SECOND not in config:  # or each half has its own
+        is_described = "model_type" in config  # by a processor
+        steps = classifier.preprocessing.steps() if is_described else steps_for(classifier.preprocessing)
+        if steps is None and "network" in config:
+            raise CannotWrite("its transforms are more than a resize, a crop and a normalisation")
+        if steps and (steps[-1]["step"] != "timm" or "architecture" not in config):  # or timm's own entries say it all
+            record["preprocessing"] = steps
     write_json(folder / RECORD, record)
     write_json(folder / CONFIG, {**config, "mvcn_fast": {"format_version": FORMAT_VERSION}})
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -97,5 +96,11 @@ def without_second_backbone(base: AnyNetwork) -> AnyNetwork:
     assert base.head is not None
     first, head = base.first_half(), Head(base.head.weight[:, : -base.second_width], base.head.bias)
     memory = base.memory and base.memory.with_second_width(0)
-    own: dict[str, Any] = {name: getattr(first, name) for name in ("network", "preprocessing", "head_layers")}
-    return replace(base, head=head, memory=memory, **own)
+    return replace(
+        base,
+        network=first.network,
+        preprocessing=first.preprocessing,
+        head_layers=first.head_layers,
+        head=head,
+        memory=memory,
+    )
