@@ -70,7 +70,7 @@ def main(root):
     for name, ((short, low), (long, high)) in found.items():
         ratio, more, allowed = RECORDED[name]
         recorded.check(f"{name}, times as long", long / short, ratio, TIME_RATIO, slack=2, higher_is_better=False)
-        recorded.check(f"{name}, MB more", high - low, more, allowed, slack=35 + more / 10, higher_is_better=False)
+        recorded.check(f"{name}, MB more", high - low, more, allowed, slack=35, higher_is_better=False)
 
 
 if __name__ == "__main__":
