@@ -1,15 +1,19 @@
-"""Choose the solver's constants by gradient descent, and judge the choice on a data set that it has not seen.
+"""Fit the solver's constants by gradient descent, and judge them on data sets that the fit has not seen.
 
-python benchmarks/constants.py own|second|headless [--fit]
+python benchmarks/constants.py --fit    fits on all data sets, prints the constants, and fails unless they are shipped
+python benchmarks/constants.py          scores each data set with constants that were fitted on the others
+python benchmarks/constants.py --terms  shows what each data set loses where one term is switched off
 
-Each data set of the suite is scored with constants that were fitted without it. `--fit` fits on them all and prints the
-constants. The episodes are drawn with other seeds than benchmarks/suite.py's.
+Every fit starts from the round numbers of START. The episodes have other seeds than those of the other benchmarks.
 """
 
 import argparse
+import copy
 import random
 import sys
+from collections import Counter, defaultdict
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -17,163 +21,183 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from suite import DATA, dealt_out, features, memory_of, protocol
 
-from mvcn_fast._head import solve as solver
-from mvcn_fast._head.batched import train
-from mvcn_fast._head.constants import HEADLESS, OWN, SECOND
-from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.task import margins
-from mvcn_fast.recipes import Auto, Head
+from mvcn_fast._head.constants import SHIPPED, Constants
+from mvcn_fast._head.memory import UNLABELLED, Memory
+from mvcn_fast._head.solve import Solver
+from mvcn_fast._head.task import class_shares, margins
+from mvcn_fast.recipes import Head
 
 sys.path.append(str(DATA / "heads"))
+import forgetting
 import score
 
-SHIPPED = {"own": OWN, "second": SECOND, "headless": HEADLESS}
-TESTED = 200
-POSITIVE = ("ridge", "guessed_ridge", "evidence", "head_start", "half_known", "prior", "names")
+START = Constants(
+    ridge=0.01,
+    headless_ridge=0.05,
+    guessed_ridge=0.5,
+    own_evidence=0.25,
+    second_evidence=2.5,
+    covered_evidence=3,
+    half_known=4,
+    headless_half_known=0.5,
+    belief=0.75,
+    names=50,
+    sharpness=2,
+    own_caution=0.5,
+    second_caution=0.5,
+    room=1.5,
+    measured=0.75,
+    half_measured=50,
+)
+SHARES = ("measured",)  # it must stay under 1, so it moves in small steps
+# The value that switches each term off.
+OFF = {"covered_evidence": 0, "names": 0, "own_caution": 0, "second_caution": 0, "measured": 0}
+
+# A second backbone, its names, and how often an episode has them.
+BACKBONES = {(None, ""): 6, ("dinov2", ""): 4, ("siglip", ""): 1, ("siglip", "real"): 5, ("siglip", "dealt out"): 1}
+WITH_OLD_SIDE = [{"shots": shots, **side} for shots in (5, 80) for side in ({"old": 2}, {"pool": "mixed"})]
+TESTED = 200  # photos of each side
+UNDEFENDED = 1.75  # the weight of the old side where the model has one backbone and no photo of that side
+BAD_CASES = 0.001  # times the square of the old side's loss, so that a large one costs more than two of half its size
 
 
 class Trial(NamedTuple):
     data_set: str
-    memory: Memory
-    raw: Head | None
+    solver: Solver
     photos: torch.Tensor
     labels: torch.Tensor
     weights: torch.Tensor
     """What each test photo counts for."""
+    before: float
+    """The accuracy on the old classes before any were added."""
 
 
-def trial(data_set, memory, photos, labels, old_share=0.5):
-    """Weigh the new and the old side as given, and then a third of the way towards every class counting the same."""
-    is_new, task = memory.added[labels], solver.Solver(memory).task
-    chosen = (is_new | (torch.rand(len(labels)) < TESTED / len(labels))).nonzero()[:, 0]
+def trial(data_set, memory, photos, labels):
+    """The new side, the old side and the mean of the classes each count for a third."""
+    is_new = memory.added[labels]
+    chosen = torch.cat([side.nonzero()[:, 0][torch.randperm(int(side.sum()))[:TESTED]] for side in (is_new, ~is_new)])
     labels, is_new = labels[chosen], is_new[chosen]
-    by_class = 1 / labels.bincount()[labels] / len(labels.unique())
-    by_side = torch.where(is_new, (1 - old_share) / is_new.sum(), old_share / (~is_new).sum())
-    weights = by_class if is_new.all() else by_side if data_set == "heads" else by_side.lerp(by_class, 1 / 3)
-    return Trial(data_set, memory, task and train(Auto(), [task]).rows(0), photos[chosen].half(), labels, weights)
+    is_undefended = not memory.second_width and memory.counts[memory.added].sum() == len(memory.labels)
+    old_weight = UNDEFENDED if is_undefended and data_set != "heads" else 1
+    weights = torch.where(is_new, 1 / is_new.sum(), old_weight / (~is_new).sum()) + class_shares(labels)
+    answers = memory.original.logits(photos[chosen]).masked_fill(memory.added, -torch.inf).argmax(1)
+    before = 100 * float((answers == labels)[~is_new].float().mean().nan_to_num())
+    return Trial(data_set, Solver(memory, START), photos[chosen].half(), labels, weights / weights.sum(), before)
 
 
-def trials(kind):
-    rng = random.Random(0)
-    for model in protocol.models():
-        for name, situation in protocol.SITUATIONS.items():
-            for _ in range(4 if "pool" in situation else 8):  # those take longest
-                seed = rng.randrange(protocol.EPISODES, 10**6)
-                second, names = (
-                    (None, "")
-                    if kind == "own"
-                    else rng.choice(
-                        [("dinov2", "")] * 4 + [("siglip", each) for each in ("", "real", "real", "real", "random")]
-                    )
-                )
+def fine_tuned_trials(rng):
+    few = [*protocol.SITUATIONS.values(), *forgetting.FEW_PHOTOS.values()]
+    many = [*forgetting.MANY_PHOTOS.values(), *forgetting.MANY_PHOTOS.values(), *WITH_OLD_SIDE]
+    for folder, situations in (("suite", few), ("suite/many_photos", many)):
+        for model in protocol.models(DATA / folder):
+            for situation in situations:
+                for second, names in rng.choices(list(BACKBONES), list(BACKBONES.values()), k=6):
 
-                def mistaken(episode, second=second):
-                    head = solver.solve(memory_of(episode, second)).head
-                    return lambda photos: head.logits(features(photos, second))
+                    def mistaken(episode, second=second):
+                        head = Solver(memory_of(episode, second), START).solve().head
+                        return lambda photos: head.logits(features(photos, second))
 
-                episode, test, labels = protocol.trial(model, seed, mistaken, **situation)
-                episode = episode._replace(names=dealt_out(episode.names)) if names == "random" else episode
-                # From the new photos alone, nothing else speaks for the old classes.
-                old_share = 0.8 if name == "new photos" and (kind == "own" or names == "real") else 0.5
-                yield trial(
-                    model.data_set, memory_of(episode, second, bool(names)), features(test, second), labels, old_share
-                )
-    if kind == "own":
-        yield from stored_heads()
+                    seed = rng.randrange(protocol.EPISODES, 10**6)
+                    episode, test, labels = protocol.trial(model, seed, mistaken, **situation)
+                    episode = episode._replace(names=dealt_out(episode.names)) if names == "dealt out" else episode
+                    memory = memory_of(episode, second, bool(names))
+                    yield trial(model.data_set.split("_")[0], memory, features(test, second), labels)
 
 
-def stored_heads():
+def stored_head_trials():
     score.EPISODES = 3
     for path in sorted((DATA / "heads").glob("*.safetensors")):
         case = load_file(path)
         head, count = Head(case["weight"].float(), case["bias"].float()), len(case["bias"])
+        memory = Memory.of(head).with_classes(count + score.WAYS, range(count, count + score.WAYS))
         for shots in score.SHOTS:
             for taught, labels, new, truth in score.episodes(case, shots):
-                memory = Memory.of(head).with_classes(count + score.WAYS, range(count, count + score.WAYS))
-                photos, truth = (
-                    torch.cat([case["base.x"].float(), new]),
-                    torch.cat([case["base.y"].long(), truth + count]),
-                )
+                photos = torch.cat([case["base.x"].float(), new])
+                truth = torch.cat([case["base.y"].long(), truth + count])
                 yield trial("heads", memory.with_photos(taught, labels + count), photos, truth)
 
 
-def headless_trials():
+def headless_trials(rng):
     """Every class of a data set on a backbone alone, with unequal numbers of photos, and some unlabelled."""
-    rng = random.Random(0)
     for model in {model.data_set: model for model in protocol.models()}.values():
         count, valid = len(model.names), model.valid.nonzero()[:, 0]
-        for _ in range(40):
+        rows = [((model.labels == label) & ~model.valid).nonzero()[:, 0].tolist() for label in range(count)]
+        for _ in range(30):
             backbone, valid = rng.choice(["own", "dinov2", "siglip", "named"]), valid[torch.randperm(len(valid))]
-            photos, sizes = (
-                getattr(model.photos, backbone.replace("named", "siglip")),
-                rng.choice([[1], [5], [2, 12], [1, 5, 12]]),
-            )
-            rows = [((model.labels == label) & ~model.valid).nonzero()[:, 0].tolist() for label in range(count)]
+            photos = getattr(model.photos, backbone.replace("named", "siglip"))
+            sizes = rng.choice([[1], [5], [2, 12], [1, 5, 12]])
             taught = [row for own in rows for row in rng.sample(own, min(rng.choice(sizes), len(own)))]
             memory = Memory.of(Head(photos[:0], torch.zeros(0))).with_classes(count, range(count))
             memory = memory.with_photos(photos[taught], model.labels[taught])
-            pool, test = valid[: rng.choice([0, 0, min(200, len(valid) // 2)])], valid[-min(TESTED, len(valid) // 2) :]
-            memory = memory.with_photos(photos[pool], torch.full((len(pool),), -1))
+            pool, test = valid[: rng.choice([0, 0, min(TESTED, len(valid) // 2)])], valid[len(valid) // 2 :]
+            memory = memory.with_photos(photos[pool], torch.full((len(pool),), UNLABELLED))
             memory = replace(memory, names=F.normalize(model.names)) if backbone == "named" else memory
             yield trial(model.data_set, memory, photos[test], model.labels[test])
 
 
+def trials():
+    rng = random.Random(0)
+    torch.manual_seed(0)
+    return [*fine_tuned_trials(rng), *stored_head_trials(), *headless_trials(rng)]
+
+
 def accuracy(each, constants, softness=0.0):
-    """In percent. With `softness`, a near miss counts in part, so that there is a gradient."""
-    logits = solver.Solver(each.memory, constants).solve(each.raw).head.logits(each.photos.float())
-    leads = margins(logits, each.labels)
+    """In percent, less the cost of a bad case. With `softness`, near misses count in part, to give a gradient."""
+    solver = copy.copy(each.solver)  # shares MVCN's rows, which no constant enters
+    solver.constants = constants
+    leads = margins(solver.solve().head.logits(each.photos.float()), each.labels)
     right = (leads / (softness * leads.abs().mean())).sigmoid() if softness else (leads > 0).float()
-    return 100 * right @ each.weights
+    is_old = ~solver.memory.added[each.labels]
+    loss = (each.before - 100 * right[is_old].sum() / is_old.sum().clamp_min(1)).relu()
+    return 100 * right @ each.weights - BAD_CASES * loss.square()
 
 
-def fitted(start, every, fixed=(), steps=200, rate=0.05):
-    """Adam on the constants' logarithms, or on the constants themselves where they may be negative."""
-    moves = {name: torch.zeros((), requires_grad=True) for name in start._fields if name not in fixed}
-    optimiser, rng = torch.optim.Adam(moves.values(), rate, (0.9, 0.98)), random.Random(0)
-
-    def constants():
-        return start._replace(
-            **{
-                name: getattr(start, name) * (move * (2 if "ridge" in name else 0.5)).exp()
-                if name in POSITIVE
-                else getattr(start, name) + (0.1 if name == "centring" else 0.7) * move
-                for name, move in moves.items()
-            }
-        )
-
+def fitted(every, steps=200, batch=20, rate=0.06):
+    """Adam on the constants' logarithms, with every data set drawn equally often."""
+    moves, sizes = torch.zeros(len(START), requires_grad=True), Counter(each.data_set for each in every)
+    paces = torch.tensor([2 if "ridge" in name else 0.2 if name in SHARES else 0.6 for name in START._fields])
+    optimiser, rng = torch.optim.Adam([moves], rate, (0.9, 0.98)), random.Random(0)
+    chances = [1 / sizes[each.data_set] for each in every]
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = rate * min(1, 2 * (1 - step / steps))
+        optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
         optimiser.zero_grad()
-        (-sum(accuracy(each, constants(), 0.12) for each in rng.sample(every, 16))).backward()
-        torch.nn.utils.clip_grad_norm_(moves.values(), 100)
+        constants = Constants(*torch.tensor(START) * (paces * moves).exp())
+        (-sum(accuracy(each, constants, 0.1) for each in rng.choices(every, chances, k=batch)) / batch).backward()
+        torch.nn.utils.clip_grad_norm_(moves, 8, error_if_nonfinite=True)
         optimiser.step()
-    return type(start)(*(float(f"{float(torch.as_tensor(value).detach()):.3g}") for value in constants()))
+    return Constants(*(float(f"{value:.2g}") for value in (torch.tensor(START) * (paces * moves).exp()).tolist()))
 
 
-def mean_accuracy(every, constants):
-    return sum(float(accuracy(each, constants)) for each in every) / len(every)
+@torch.no_grad()
+def by_data_set(every, constants):
+    found = defaultdict(list)
+    for each in every:
+        found[each.data_set].append(float(accuracy(each, constants)))
+    return {data_set: fmean(figures) for data_set, figures in found.items()}
+
+
+def check_shipped(every):
+    print(found := fitted(every))
+    # Another CPU rounds otherwise, which can tip the second digit.
+    if differing := [name for name, a, b in zip(START._fields, found, SHIPPED, strict=True) if abs(a / b - 1) > 0.1]:
+        sys.exit(f"These differ from the shipped values: {', '.join(differing)}")
+
+
+def leave_out(every, with_terms):
+    for data_set, shipped in by_data_set(every, SHIPPED).items():
+        unseen = [each for each in every if each.data_set == data_set]
+        others = fitted([each for each in every if each.data_set != data_set], steps=100)
+        figure = by_data_set(unseen, others)[data_set]
+        line = f"{data_set}: {shipped:.1f} as shipped, {figure:.1f} with constants fitted on the other sets"
+        for name, value in OFF.items() if with_terms else ():
+            line += f"; {name} earns {figure - by_data_set(unseen, others._replace(**{name: value}))[data_set]:.1f}"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=SHIPPED)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--terms", action="store_true")
     arguments = parser.parse_args()
-    torch.manual_seed(0)
-    every, shipped = (
-        list(headless_trials() if arguments.kind == "headless" else trials(arguments.kind)),
-        SHIPPED[arguments.kind],
-    )
-    if arguments.fit:
-        sys.exit(print(fitted(shipped, every)))
-    costs = []
-    for data_set in sorted({each.data_set for each in every} - {"heads"}):
-        unseen = [each for each in every if each.data_set == data_set]
-        others = fitted(shipped, [each for each in every if each.data_set != data_set], steps=80)
-        figures = mean_accuracy(unseen, shipped), mean_accuracy(unseen, others)
-        print(
-            f"{data_set}: {figures[0]:.1f} as shipped, {figures[1]:.1f} with constants fitted on the other sets",
-            flush=True,
-        )
-        costs.append(figures[0] - figures[1])
-    print(f"A data set loses {sum(costs) / len(costs):.1f} points on average where it is left out.")
+    torch.set_num_threads(1)  # so that the sums do not depend on the number of cores
+    check_shipped(trials()) if arguments.fit else leave_out(trials(), arguments.terms)

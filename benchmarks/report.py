@@ -4,6 +4,7 @@ python benchmarks/report.py
 """
 
 import random
+from itertools import product
 from statistics import fmean, median
 
 import torch
@@ -47,6 +48,15 @@ def ranges(evidence):
                 )
                 photos, labels = photos[rest], labels[rest]
             yield judged(memory, photos, labels)
+
+
+def many_photo_ranges():
+    """Yield the range of accuracy and its truth, for 2 to 80 new photos a class."""
+    for model in protocol.models(DATA / "suite/many_photos"):
+        for seed, (second, use_names) in zip(SEEDS, BACKBONES.values(), strict=True):
+            for shots, ways in product((2, 5, 20, 80), (1, 5)):
+                episode, test, labels = protocol.trial(model, seed, None, ways=ways, shots=shots)
+                yield judged(memory_of(episode, second, use_names, None), features(test, second), labels)[0]
 
 
 def general_ranges(evidence):
@@ -130,6 +140,8 @@ if __name__ == "__main__":
         accuracies, losses = [*accuracies, *accuracy], [*losses, *loss]
         print("| {} | {} | {} | {:.0f} | {:.0f} |".format(evidence, len(loss), *held(loss)))
     check(f"ranges of accuracy that hold (median width {held(accuracies)[2]:.0f})", held(accuracies)[1], 86, 80, 2)
+    _, holding, width = held(list(many_photo_ranges()))
+    check(f"the same on leaves and aerial photos (median width {width:.0f})", holding, 90, 85, 2)
     check("ranges of loss that hold", held(losses)[1], 93.1, 80, 7)
     for data_set in ("flowers", "grocery"):
         for backbone in ("dinov2", "siglip"):

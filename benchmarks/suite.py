@@ -17,7 +17,7 @@ from mvcn_fast._head.solve import solve
 from mvcn_fast.recipes import Head
 
 DATA = Path(os.environ.get("MVCN_DATA") or Path(__file__).resolve().parents[2] / "shared")
-sys.path += [*sys.argv[1:2], str(DATA / "suite")]
+sys.path += [*filter(os.path.isdir, sys.argv[1:2]), str(DATA / "suite")]
 import protocol  # noqa: E402
 
 # The second backbone of each column, and whether it has the names.

@@ -29,7 +29,7 @@ PAGES = [README, *(ROOT / name for name in MANUAL), ROOT / "CHANGELOG.md"]
 ONLY_PARSED = {"ui", "serve", "pretrain", "benchmark", "demo"}
 # A Python block that imports one of these is compiled, and its imports from mvcn_fast are tried.
 NOT_INSTALLED = {"ray"}
-OTHER_PROGRAMS_OPTIONS = {"--local-dir", "--fit"}
+OTHER_PROGRAMS_OPTIONS = {"--local-dir", "--fit", "--terms"}
 
 OLD = ["Clementine", "Granny-Smith", "Papaya", "Satsuma"]
 NEW = ["Kiwi", "Mango"]

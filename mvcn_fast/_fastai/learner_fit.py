@@ -64,7 +64,7 @@ def fit_of(
         photos = replace(photos, old=given.old, copies=Copies(*map(add, photos.copies, given.copies)))
         old = begun.features(photos.old, plain_features)
 
-    views = 1 if type(recipe) is Auto else None  # the memory holds the plain view alone
+    views = 1 if isinstance(recipe, Auto) else None  # the memory holds the plain view alone
     if not len(learn.dls.train.dataset):
         new = begun.features([], plain_features)
     elif cache := find_callback(learn, FeatureCache):

@@ -24,6 +24,7 @@ _TRAINED = 1.75  # original margins whose mean is this many of their spreads are
 _CONFUSED = 0.5  # the shares of two classes' photos that go to the other, summed
 _FEW_CLASSES = 16  # among fewer, half of an even share is no confident denial
 _SUSPECT = 0.5  # of an even share: the probability below which a photo's own label is in doubt
+_OUTLIER = 4.45  # median absolute deviations, which are three standard deviations
 
 Range = tuple[float, float]
 
@@ -47,8 +48,8 @@ def class_accuracies(memory: Memory, left_out: Tensor) -> dict[int, float]:
     """Return the estimated percentage right for each class that has two photos or more, by row."""
     counts, hits = memory.counts, _hits(memory, left_out)
     is_judged = counts > 1
-    mean = (hits / counts)[is_judged & memory.added].mean().nan_to_num()
-    shares = (hits + _PRIOR_PHOTOS * mean) / (counts + _PRIOR_PHOTOS)
+    added, original = (_mean_share(hits, counts, is_judged & side)[0] for side in (memory.added, ~memory.added))
+    shares = (hits + _PRIOR_PHOTOS * torch.where(memory.added, added, original)) / (counts + _PRIOR_PHOTOS)
     return {row: 100 * float(shares[row]) for row in is_judged.nonzero()[:, 0].tolist()}
 
 
@@ -57,8 +58,7 @@ def accuracy_range(memory: Memory, left_out: Tensor, rows: list[int]) -> Range |
     counts = memory.counts[rows]
     if not rows or counts.min() < 2:
         return None
-    photos = len(rows) ** 2 / float((1 / counts).sum())  # as many as would say as much, were the classes of one size
-    share = (photos * float((_hits(memory, left_out)[rows] / counts).mean()) + 1) / (photos + 2)
+    share, photos = _mean_share(_hits(memory, left_out), memory.counts, rows)
     angle, reach = math.asin(share**0.5), math.hypot(_SURE / 2 / photos**0.5, _DRIFT)
     return 100 * math.sin(max(angle - reach, 0)) ** 2, 100 * math.sin(min(angle + reach, math.pi / 2)) ** 2
 
@@ -84,14 +84,19 @@ def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:
 
     Each is its position in the memory, the row that it looks like, and that row's probability.
     """
-    chances, counts = left_out.softmax(1), memory.counts
-    own, (probabilities, rows) = chances.gather(1, memory.labels.clamp_min(0)[:, None])[:, 0], chances.max(1)
-    is_suspect = (F.pad(counts, (0, 1))[memory.labels] > 2) & (
-        own * (counts > 0).sum().clamp_min(_FEW_CLASSES) < _SUSPECT
-    )
-    is_suspect &= (rows != memory.labels) & (counts[rows] > 0)  # a class without photos is no place to move it to
-    order = own.argsort()
-    return [(at, int(rows[at]), float(probabilities[at])) for at in order[is_suspect[order]].tolist()]
+    chances, counts, labels = left_out.softmax(1), memory.counts, memory.labels.clamp_min(0)
+    is_judged, is_shown = F.pad(counts, (0, 1))[memory.labels] > 2, counts > 0
+    if not is_judged.any() or is_shown.sum() < 2:
+        return []
+    own = chances.gather(1, labels[:, None])[:, 0]
+    is_denied = (own * is_shown.sum().clamp_min(_FEW_CLASSES) < _SUSPECT) & is_shown[chances.argmax(1)]
+    # Among few photos a wrong label makes the whole head unsure. Its margin still stands out from the others'.
+    among_shown = left_out.masked_fill(~is_shown, -torch.inf)  # a class without photos is no place to move it to
+    leads, rows = margins(among_shown, labels), among_shown.argmax(1)
+    usual = leads[is_judged].median()
+    is_outlier = (leads < -usual / 2) & (leads < usual - _OUTLIER * (leads[is_judged] - usual).abs().median())
+    order, is_suspect = own.argsort(), is_judged & (rows != labels) & (is_denied | is_outlier)
+    return [(at, int(rows[at]), float(chances[at, rows[at]])) for at in order[is_suspect[order]].tolist()]
 
 
 def loss_of(memory: Memory, left_out: Tensor) -> Loss:
@@ -121,6 +126,19 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
     return replace(
         loss, range=(100 * low + 0.0, 100 * high), likely=loss.measured if is_measured else 50 * (low + high)
     )
+
+
+def unchecked_classes(memory: Memory, left_out: Tensor) -> int:
+    """Return the number of original classes that no photo shows.
+
+    Unlabelled photos stand for them all, where clearly more get an original class than the new photos' mistakes explain.
+    """
+    gets_original = (~memory.added[left_out.argmax(1)]).float()
+    unlabelled, new = gets_original[memory.labels < 0], gets_original[F.pad(memory.added, (0, 1))[memory.labels]]
+    mistaken = _wilson(float(new.mean()), len(new))[1] if len(new) else 0.0
+    if len(unlabelled) and _wilson(float(unlabelled.mean()), len(unlabelled))[0] > mistaken:
+        return 0
+    return int((memory.counts[~memory.added] == 0).sum())
 
 
 def at_risk(memory: Memory, left_out: Tensor) -> dict[int, float]:
@@ -176,9 +194,15 @@ def _hits(memory: Memory, left_out: Tensor) -> Tensor:
     return memory.labels[left_out.argmax(1) == memory.labels].bincount(minlength=len(memory.added))
 
 
+def _mean_share(hits: Tensor, counts: Tensor, rows: Tensor | list[int]) -> tuple[float, float]:
+    """Return the classes' mean share of hits by Laplace's rule, and how many photos in equal classes say as much."""
+    hits, counts = hits[rows], counts[rows]
+    photos = len(counts) ** 2 / float((1 / counts).sum() or 1)
+    return (photos * float((hits / counts).mean().nan_to_num()) + 1) / (photos + 2), photos
+
+
 def _is_old(memory: Memory) -> Tensor:
-    """Whether each photo is a fair sample of an original class. Corrections were chosen for being wrong."""
-    return F.pad(~memory.added, (0, 1))[memory.labels] & ~memory.corrects
+    return F.pad(~memory.added, (0, 1))[memory.labels]
 
 
 def _original_logits(memory: Memory) -> Tensor:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.names import trust_in_names
+from mvcn_fast._head.names import names_fit
 from mvcn_fast._head.task import Head, class_means
 
 _FEWEST_PHOTOS = 3  # in a mean, which would otherwise give a photo away
@@ -38,7 +38,7 @@ def familiarity_of(head: Head, memory: Memory) -> nn.Module | None:
     names = memory.names if memory.settings.use_names else None
     if not counts.all() and not _speak_for_the_rest(memory, names):
         return None
-    names = torch.zeros(len(counts), 1) if names is None else _NAMES * trust_in_names(memory) * names
+    names = torch.zeros(len(counts), 1) if names is None else _NAMES * names_fit(memory) * names
     memory, head = memory.only_photos(is_summarised[memory.labels]), Head(*(part.cpu().float() for part in head))
     return _Familiarity(head.recentred(head.mean_row()), memory, groups[memory.labels], width, names)
 

@@ -72,7 +72,7 @@ def fit_head(
     task.check()
     recipe = get_recipe(recipe, **options)
     with torch.autocast(weight.device.type, enabled=False):
-        head = _solved(recipe, task) if type(recipe) is Auto else fit_episodes(recipe, [task])[0]
+        head = _solved(recipe, task) if isinstance(recipe, Auto) else fit_episodes(recipe, [task])[0]
     return head.weight.to(weight), head.bias.to(weight)
 
 
@@ -87,8 +87,9 @@ def _solved(recipe: Auto, task: Task) -> Head:
     memory = memory.with_photos(task.features[0] / unit, task.labels + task.n_base)
     memory = with_settings(memory, recipe, seed=task.seed)
     solver = Solver(memory)
-    assert solver.task is not None
-    head = within_limit(memory, solver.solve(train(recipe, [solver.task]).rows(0))).head
+    assert solver.placement.task is not None
+    placed = solver.placement.finish(train(recipe, [solver.placement.task]).rows(0), recipe)
+    head = within_limit(memory, solver.solve(placed)).head
     return task.base.extended(
         Head((head.weight / unit).to(task.base.weight), head.bias.to(task.base.bias)).rows(slice(task.n_base, None))
     )

@@ -17,16 +17,14 @@ from mvcn_fast._head.task import Head, Task, class_means, ranks_in_class
 
 _SCALE = (0.65, 1.2)  # the new rows' spread over the old ones', on a small and on a large head
 _RATE = 0.2  # over the features' squared norm, so that their unit does not matter
-_WITHIN = 2.5  # how hard a direction is damped for varying within classes, for each photo that shows it
-_BETWEEN = 5.0  # how hard a direction is damped for being shared by class means
+_DAMPING = 5.0  # of a direction, for each photo that varies along it and for being shared by the class means
 _LEAN = 2.0  # towards kindred old rows, on a large head: a small one has none that are close
 _LEAD = 5.0  # how far a class's only photo may lead the mean new logit, for the head to be as sure as it is right
+_COMMON = 0.4  # the power by which the rows' common part makes up for that, since it must hold off the old rows alone
 _FOLDS = 5  # leaves one photo out up to five a class, and bounds the cost above that
 _SYNTHETIC = 256  # features, which puts their mean margin within a sixteenth of its spread
 _LOGIT_SPREAD = 0.3  # how much a class's logit varies over its own photos, as a share of itself
 _SHARED, _IF_IGNORED, _IF_SIGNED, _IF_ONE_CLASS = 0.8, 1.7, -1.1, -1.1  # log-odds of the share in `_background`
-_ASSUMED_PHOTOS = 1.7  # the new side's margins spread as the old side's do, until more photos than this say otherwise
-_IF_ONE_PHOTO = 1.1  # a shift towards the old classes, in their spreads, for classes of one photo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +115,7 @@ def _discriminant(task: Task, photos: Tensor | slice = slice(None)) -> Tensor:
     """A unit row for each new class: its mean under a ridge discriminant's metric, turned towards kindred old rows."""
     directions, labels = task.derived(_directions)[photos], task.labels[photos]
     means, old = class_means(directions, labels), task.derived(_old_directions)
-    nuisance = torch.cat([_WITHIN**0.5 * (directions - means[labels]), (_BETWEEN / len(means)) ** 0.5 * means])
+    nuisance = _DAMPING**0.5 * torch.cat([directions - means[labels], means / len(means) ** 0.5])
     likeness = means @ old.T
     kindred = (likeness / likeness.std(1, correction=0, keepdim=True).clamp_min(1e-12)).softmax(1) @ old
     return F.normalize(F.normalize(Ridge(nuisance).damped(means)) + _by_head_size(task, 0, _LEAN) * kindred)
@@ -146,7 +144,7 @@ def _tempered(rows: Tensor, task: Task) -> tuple[Tensor, float]:
     lead = float((class_means(task.features[0], task.labels) * (rows - common)).sum(1).mean())
     limit = _LEAD * (len(task.labels) / task.n_novel) ** 0.25  # unseen photos keep more of it where there are more
     share = limit / max(lead, limit)
-    return share * (rows - common) + share**-0.4 * common, share  # the common part must hold off the old rows alone
+    return share * (rows - common) + share**-_COMMON * common, share
 
 
 def _boundary(rows: Tensor, task: Task, share: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -165,10 +163,11 @@ def _boundary(rows: Tensor, task: Task, share: float = 1.0) -> tuple[Tensor, Ten
     new_mean = class_means(new[:, None], labels).mean()
     variance = class_means((new[:, None] - new_mean).square(), labels).mean() * len(new) / max(len(new) - 1, 1)
     old_spread = old.std().clamp_min(1e-12)
-    evidence = len(new) - task.n_novel  # a class's first photo tells nothing of its spread
-    new_spread = torch.lerp(old_spread.square(), variance, evidence / (evidence + _ASSUMED_PHOTOS)).sqrt()
+    evidence = len(new) - task.n_novel  # a class's first photo tells nothing of its spread, so it takes the old side's
+    new_spread = torch.lerp(old_spread.square(), variance, evidence / (evidence + 1)).sqrt()
     between = torch.lerp(old.mean(), new_mean, old_spread / (old_spread + new_spread))
-    caution = _IF_ONE_PHOTO * share**2 * _is_lone(task).sum() / task.n_novel  # tempered rows are cautious already
+    # A class of one photo gives up a spread, unless tempering has made it cautious already.
+    caution = share**2 * _is_lone(task).sum() / task.n_novel
     return bias - between - caution * old_spread, old_spread
 
 

@@ -116,6 +116,12 @@ def class_means(values: Tensor, labels: Tensor) -> Tensor:
     return members.T @ values / members.sum(0)[:, None]
 
 
+def class_shares(labels: Tensor) -> Tensor:
+    """Return a weight for each photo. They sum to 1, and every class weighs the same."""
+    _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[classes])
+
+
 def ranks_in_class(labels: Tensor) -> Tensor:
     """Return for each photo how many of its class come before it."""
     ordered, order = labels.sort(stable=True)

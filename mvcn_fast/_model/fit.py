@@ -49,11 +49,11 @@ class Fit(Generic[AnyNetwork]):
         trained = [row for row in begun.rows_to("add", "replace", "extend") if memory.counts[row]]
         is_headless = bool(memory.added.all())
         self.recipe = recipe if trained and not is_headless else Auto()  # the others place new rows against old ones
-        self._solver = Solver(self._memory) if type(self.recipe) is Auto else None
+        self._solver = Solver(self._memory) if isinstance(self.recipe, Auto) else None
         trained = [] if is_headless else trained
         self.order = [*sorted(set(range(len(model.head.bias))) - set(trained)), *trained]
         self.n_base, self.before = len(self.order) - len(trained), model.head.rows(self.order)
-        self.task = self._solver.task if self._solver else self._task_of_whole_head(old)
+        self.task = self._solver.placement.task if self._solver else self._task_of_whole_head(old)
         if self.task is not None:
             self.task.check()
 
@@ -110,7 +110,7 @@ class Fit(Generic[AnyNetwork]):
         """The positions, in `order`, of the rows of the solver's task."""
         assert self._solver is not None
         return torch.tensor(self.order).argsort()[
-            torch.cat([(~self._memory.added).nonzero()[:, 0], self._solver.placed])
+            torch.cat([(~self._memory.added).nonzero()[:, 0], self._solver.placement.classes])
         ]
 
     def _in_order(self, raw: Head) -> Head:
@@ -122,9 +122,10 @@ class Fit(Generic[AnyNetwork]):
 
     def _solution(self, raw: Head) -> Solution:
         raw, memory = Head(raw.weight.cpu(), raw.bias.cpu()), self._memory
-        if self._solver is not None:
+        if self._solver is not None and isinstance(self.recipe, Auto):
             own = Head(raw.weight[:, : memory.own_width], raw.bias).rows(self._solvers_rows)
-            return within_limit(memory, self._solver.solve(own))
+            placed = self.task and self._solver.placement.finish(own, self.recipe)
+            return within_limit(memory, self._solver.solve(placed))
         assert self.task is not None
         finished = self.recipe.finish(raw, self.task).rows(torch.tensor(self.order).argsort())
         is_correction = torch.isin(memory.labels, torch.tensor(self.round.rows_to("correct"), dtype=torch.long))

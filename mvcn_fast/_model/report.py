@@ -9,7 +9,7 @@ from mvcn_fast._data.duplicates import Copies
 from mvcn_fast._data.samples import abridge
 from mvcn_fast._head import estimates
 from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.names import trust_in_names
+from mvcn_fast._head.names import names_fit
 from mvcn_fast._head.solve import Solution, solve
 from mvcn_fast._model.class_texts import reads_names
 from mvcn_fast._model.network import LabelledNetwork
@@ -18,19 +18,18 @@ TRY_SECOND_BACKBONE = (
     'let a general model look at the photos too: --second-backbone siglip (in Python, second_backbone="siglip")'
 )
 TRY_OLD_PHOTOS = 'show it two photos of each old class: --base-data FOLDER (in Python, base_data="FOLDER")'
+TRY_CHECKING = (
+    "show it two photos of each old class (--base-data FOLDER) or a hundred unsorted ones (--unlabelled FOLDER); "
+    "in Python, base_data= or unlabelled="
+)
 TRY_UNLABELLED = 'give it a few hundred unsorted photos: --unlabelled FOLDER (in Python, unlabelled="FOLDER")'
 TRY_REVISING = "let the old classes learn from those photos too: --revise-old (in Python, revise_old=True)"
 TRY_DEFAULT_RECIPE = 'use the default recipe: --recipe auto (in Python, recipe="auto")'
 
+NOT_CHECKED = "The old classes were not checked, since no photo shows them, and they may have lost accuracy."
+
 _GOOD_ACCURACY, _SMALL_LOSS = 80, 3
-_GENERAL_HEAD = 500  # original classes, as in an ImageNet model
-# From the new photos alone, in benchmarks/suite.py and benchmarks/add.py.
-_TYPICAL_LOSSES = {
-    "general": "A model of this many classes typically loses about 1 point, and more on classes like the new ones.",
-    "names": "With useful names, fine-tuned models typically lose next to nothing, and some over 15 points.",
-    "fine-tuned": "Fine-tuned models typically lose about 14 points, and some over 20.",
-    "recipe": "This recipe can cost the old classes most of their accuracy.",
-}
+_RECIPES_LOSS = "This recipe can cost the old classes most of their accuracy."
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Report:
     estimated_base_loss: float | None
     """The likeliest value in `base_loss_range`."""
     measured_base_loss: float | None
-    """On the photos of `base_data`, each scored by a head that did not learn from it."""
+    """On the labelled photos of original classes, each scored by a head that did not learn from it."""
     at_risk: dict[str, float]
     """The original classes that lose most of those photos, with the percentage lost."""
     confusable: list[tuple[str, str]]
@@ -66,24 +65,32 @@ class Report:
     earlier_accuracy: dict[str, float | None] = field(default_factory=dict)
     """The estimated accuracy, now, of each class that an earlier round added."""
     typical_base_loss: str | None = None
-    """Where there are original classes but no `base_loss_range`, what such models lose."""
+    """Where a recipe other than the default made the head and there is no `base_loss_range`, what it can cost."""
     changed_answers: float | None = None
     """The percentage of the unlabelled photos whose answer differs from the original head's."""
     untested: Sequence[str] = ()
     """The added classes that have a name or a description, and no photo."""
     names_trust: float | None = None
-    """From 0 to 1, how far the class names are used. None without a model of images and text."""
+    """From 0 to 1, how well the class names fit the labelled photos, and so how far they count. None without a model of images and text."""
     names_gain: float | None = None
     """The points of accuracy that the names add on the labelled photos, each left out in turn."""
     suspect_labels: Sequence[Mapping[str, Any]] = ()
     """The likeliest first: `file` (None for an earlier round's), `label`, `looks_like` and its `probability`."""
     photos_needed_again: dict[str, int] = field(default_factory=dict)
     """By class, the remembered photos that the second backbone has not seen."""
+    unchecked_base_classes: int = 0
+    """The number of original classes that no photo shows."""
 
     def __str__(self) -> str:
-        lines = [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self.name_lines()]
+        lines = [NOT_CHECKED] * self.is_unchecked
+        lines += [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self._name_lines()]
         lines += [f"Warning: {warning}" for warning in self._warnings()]
         return "\n".join([*lines, f"Next step: {self.next_step}"] if self.next_step else lines)
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether there are original classes, and no photo shows any of them."""
+        return self.unchecked_base_classes > 0 and self.measured_base_loss is None
 
     def loss_lines(self) -> Iterator[str]:
         if self.base_loss_range:
@@ -95,28 +102,25 @@ class Report:
             else:
                 yield f"The old classes' accuracy may fall by up to {high} points, or rise by up to {-low}."
         elif self.typical_base_loss:
-            yield (
-                f"These photos cannot tell what the old classes lose. {self.typical_base_loss} "
-                "About 100 photos of old classes that the model was not trained on would tell."
-            )
+            yield self.typical_base_loss
         if self.measured_base_loss is not None:
-            change = "fall" if self.measured_base_loss >= 0 else "rise"
-            yield f"On your photos of old classes, accuracy {change}s by {abs(self.measured_base_loss):.0f} points."
+            points = round(self.measured_base_loss)
+            change = f"{'falls' if points > 0 else 'rises'} by {abs(points)} points" if points else "stays the same"
+            yield f"On your photos of old classes, accuracy {change}."
+            if count := self.unchecked_base_classes:
+                yield f"No photo shows {count} of the old classes, which {'were' if count > 1 else 'was'} not checked."
+            if not self.base_loss_range:
+                yield "To tell what other photos lose takes about 100 that the model was not trained on."
         if self.changed_answers is not None:
             yield f"{self.changed_answers:.0f}% of the unsorted photos get another answer than before any teaching."
         if self.at_risk:
             yield f"The old classes that lose most of their photos: {', '.join(self.at_risk)}."
 
-    def name_lines(self) -> Iterator[str]:
+    def _name_lines(self) -> Iterator[str]:
         if self.names_trust is not None and round(self.names_trust, 1) == 0:
             yield "The class names say nothing about these photos, so they are not used."
-        elif self.names_trust is not None:
-            gain = (
-                ""
-                if not round(self.names_gain or 0)
-                else f", and change the accuracy on your photos by {self.names_gain:+.0f} points"
-            )
-            yield f"The class names count at {self.names_trust:.0%} of their full weight{gain}."
+        elif round(self.names_gain or 0):
+            yield f"The class names change the accuracy on your photos by {self.names_gain:+.0f} points."
 
     def _accuracy_lines(self) -> Iterator[str]:
         def shown(name: str, accuracy: float | None) -> str:
@@ -173,17 +177,8 @@ def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, less
     names, counts, left_out = model.classes.names, memory.counts.tolist(), solution.left_out
     loss, added = estimates.loss_of(memory, left_out), memory.added.nonzero()[:, 0].tolist()
     accuracies = estimates.class_accuracies(memory, left_out) if lesson.is_solved else {}
-    trust = None if memory.names is None or not lesson.is_solved else trust_in_names(memory)
-    is_general = len(names) - len(added) >= _GENERAL_HEAD
-    kind = (
-        "recipe"
-        if not lesson.is_solved
-        else "general"
-        if is_general
-        else "names"
-        if (trust or 0) > 0.5 and memory.revises_old
-        else "fine-tuned"
-    )
+    trust = None if memory.names is None or not lesson.is_solved else names_fit(memory)
+    unchecked = 0 if loss.range and loss.measured is None else estimates.unchecked_classes(memory, left_out)
     report = Report(
         images={names[row]: counts[row] for row in lesson.rows},
         estimated_accuracy={names[row]: accuracies.get(row) for row in lesson.rows},
@@ -191,7 +186,8 @@ def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, less
         estimated_base_loss=loss.likely,
         base_loss_range=loss.range,
         measured_base_loss=loss.measured,
-        typical_base_loss=_TYPICAL_LOSSES[kind] if loss.range is None and 0 < len(added) < len(names) else None,
+        typical_base_loss=None if lesson.is_solved or loss.range else _RECIPES_LOSS,
+        unchecked_base_classes=unchecked,
         changed_answers=loss.changed,
         at_risk={names[row]: share for row, share in estimates.at_risk(memory, left_out).items()},
         confusable=[],
@@ -223,7 +219,7 @@ def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, less
         if trust is None
         else estimates.gain(memory, solve(replace(memory, names=None)).left_out, left_out),
     )
-    return replace(report, next_step=_next_step(report, memory, is_general, reads_names(model)))
+    return replace(report, next_step=_next_step(report, memory, reads_names(model)))
 
 
 def photos_wanted_again(memory: Memory, names: Sequence[str]) -> str | None:
@@ -244,18 +240,18 @@ def _unseen_by_second(memory: Memory, names: Sequence[str]) -> dict[str, int]:
     return dict(Counter(names[row] for row in sorted(memory.labels[~memory.is_whole].tolist()) if row >= 0))
 
 
-def _next_step(report: Report, memory: Memory, is_general: bool, has_text_half: bool) -> str | None:
+def _next_step(report: Report, memory: Memory, has_text_half: bool) -> str | None:
     """Return None for a good result, and else the first untried step, in the order of their worth."""
+    if report.is_unchecked:
+        return TRY_CHECKING
     accuracies = {name: accuracy or 0 for name, accuracy in report.estimated_accuracy.items()}
     is_headless = bool(memory.added.all())
-    is_safe = (
-        (is_general or is_headless) if report.estimated_base_loss is None else report.estimated_base_loss <= _SMALL_LOSS
-    )
+    is_safe = is_headless if report.estimated_base_loss is None else report.estimated_base_loss <= _SMALL_LOSS
     if not accuracies or (is_safe and sum(accuracies.values()) / len(accuracies) >= _GOOD_ACCURACY):
         return None
     steps = {
         TRY_SECOND_BACKBONE: not (memory.second_width or has_text_half),
-        TRY_OLD_PHOTOS: not is_general and not memory.counts[~memory.added].any(),
+        TRY_OLD_PHOTOS: not memory.counts[~memory.added].any() or report.unchecked_base_classes > 0,
         TRY_UNLABELLED: not (memory.labels < 0).any(),
         TRY_REVISING: not is_safe and not memory.revises_old,
     }

@@ -72,6 +72,7 @@ def see(session: Session) -> Json:
     shown: Json = {"report": None, "test": None, "testPhotos": list(tests), "strays": sorted({*tests.values()} - names)}
     if outcome and report:
         shown["report"] = {
+            "headline": wording.headline(outcome),
             "classes": [
                 {"name": name, "photos": report.images[name], "estimate": estimate}
                 for name, estimate in report.estimated_accuracy.items()

@@ -12,6 +12,7 @@ _GOOD_ACCURACY = 80
 _SWITCH_ON = "switch on “Help from a general model” under Teach"
 _ADVICE = {
     advice.TRY_SECOND_BACKBONE: (f"For better answers, {_SWITCH_ON}.", "teach"),
+    advice.TRY_CHECKING: ("Add two photos of each old class, or drop a hundred unsorted ones under Sort.", "teach"),
     advice.TRY_OLD_PHOTOS: ("Add two photos of each old class, so that the model can tell old from new.", "teach"),
     advice.TRY_UNLABELLED: (
         "Drop a few hundred unsorted photos. The model learns from them even before you label any.",
@@ -25,6 +26,12 @@ _PLACED = {
     "discard": "Remove {}",
     "confirm": "Confirm the class of {}",
 }
+
+
+def headline(outcome: Outcome) -> str | None:
+    """What the page says before all else. Test photos of old classes check those too."""
+    is_tested = outcome.accuracy is not None and outcome.accuracy.before is not None
+    return advice.NOT_CHECKED if outcome.report and outcome.report.is_unchecked and not is_tested else None
 
 
 def next_step(outcome: Outcome) -> tuple[str, str]:

@@ -73,7 +73,11 @@ def answers(model, *names):
 def test_names_are_used_by_default_for_old_and_new_classes(base, whole, colours, knows_colours):
     options = {"second_backbone": whole, "base_data": colours / "old"}
     named, unnamed = (add_classes(base, colours / "new", use_names=each, **options) for each in (None, False))
-    assert named.report.names_trust > 0.5 and named.report.names_gain is not None and "names count" in str(named.report)
+    assert (
+        named.report.names_trust > 0.5
+        and named.report.names_gain is not None
+        and "names count" not in str(named.report)
+    )
     assert unnamed.report.names_trust is None and "class names" not in str(unnamed.report)
     assert ((opened(named).head.weight - opened(unnamed).head.weight).norm(dim=1) > 0.1).all()
     assert answers(named, *OLD, "007", "white") == [*OLD, "007", "white"]

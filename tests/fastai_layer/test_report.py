@@ -87,6 +87,18 @@ def test_few_old_photos_do_not_vouch_for_a_limit(digit_model, digit_folders, dat
     assert "too few to promise" in printed
 
 
+def test_the_report_says_first_that_the_old_classes_were_not_checked(digit_model, digit_folders, data):
+    alone = add_classes(digit_model, data).report
+    assert str(alone).startswith("The old classes were not checked") and alone.unchecked_base_classes == 7
+    assert "typically" not in str(alone) and "two photos of each old class" in alone.next_step
+
+    given = add_classes(digit_model, data, base_data=digit_folders / "base/valid", revise_old=True)
+    extended = add_classes(digit_model, [data, digit_folders / "base/valid"], extend=True, revise_old=True)
+    assert "not checked" not in f"{given.report} {extended.report}"
+    assert extended.report.measured_base_loss == given.report.measured_base_loss is not None
+    torch.testing.assert_close(extended.model.fc.weight, given.model.fc.weight, atol=1e-4, rtol=0)
+
+
 def test_a_weak_result_ends_with_one_step_to_take(digit_model, digit_folders, data):
     def last_line(**options):
         return str(
@@ -96,8 +108,8 @@ def test_a_weak_result_ends_with_one_step_to_take(digit_model, digit_folders, da
     torch.manual_seed(0)
     second, old = {"second_backbone": timm_model(0)}, {"base_data": digit_folders / "base/valid"}
     assert "--recipe auto" in last_line(recipe="plain")
-    assert "--second-backbone siglip" in last_line()
-    assert "--base-data" in last_line(**second)
+    assert "--base-data" in last_line() and "--unlabelled" in last_line(**second)
+    assert "--second-backbone siglip" in last_line(**old)
     assert "--unlabelled" in last_line(**second, **old)
     assert "--revise-old" in last_line(**second, **old, unlabelled=digit_folders / "novel/valid", revise_old=False)
 

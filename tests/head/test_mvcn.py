@@ -148,9 +148,23 @@ def test_enough_base_images_raise_a_timid_balance(world, images, raised):
     world = world._replace(centers=0.6 * world.centers)  # or all its photos would look like training photos
     features, labels = world.draw(OLD, images, seed=5)
     task = world.task([2] * 5, base_features=features, base_labels=labels)
-    usual, informed = fit(task, balance=-1), fit(task, balance=-1, max_forgetting=2)
+    usual, informed = fit(task, balance=-2), fit(task, balance=-2, max_forgetting=2)
     assert (world.accuracy(informed, NEW) > world.accuracy(usual, NEW)) == raised
     assert world.accuracy(informed, OLD) > world.accuracy(world.head, OLD) - 3
+
+
+def test_a_subclass_of_auto_goes_through_the_solver(world):
+    class Bolder(Auto):
+        def finish(self, raw, task):
+            weight, bias = super().finish(raw, task)
+            return Head(weight, bias + 10 * (torch.arange(len(bias)) >= task.n_base))
+
+    features, labels = world.draw(OLD, 60, seed=99)
+    task, before = world.task([2] * 5, base_features=features, base_labels=labels), world.accuracy(world.head, OLD)
+    torch.testing.assert_close(fit(task, recipe=type("Same", (Auto,), {})()), fit(task))
+    assert not torch.equal(fit(task, recipe=Bolder()).bias, fit(task).bias)
+    assert world.accuracy(fit(task, recipe=Bolder(balance=4)), OLD) < before - 5
+    assert world.accuracy(fit(task, recipe=Bolder(balance=4, max_forgetting=0)), OLD) >= before
 
 
 def test_max_forgetting_needs_base_images(world):

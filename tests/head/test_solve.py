@@ -9,7 +9,7 @@ from synthetic import N_BASE, WIDTH, make_world
 
 from mvcn_fast._head import estimates
 from mvcn_fast._head.memory import UNLABELLED, Memory, Settings
-from mvcn_fast._head.names import trust_in_names
+from mvcn_fast._head.names import names_fit
 from mvcn_fast._head.solve import solve
 from mvcn_fast.recipes import Head
 
@@ -112,7 +112,7 @@ def named(world, names):
 def test_names_count_only_where_they_fit(world):
     def old_accuracy(names):
         memory, (photos, labels) = named(world, names)
-        return trust_in_names(memory), float(solve(memory).head.logits(photos).argmax(1).eq(labels).float().mean())
+        return names_fit(memory), float(solve(memory).head.logits(photos).argmax(1).eq(labels).float().mean())
 
     none, true, rolled = (
         old_accuracy(lambda _: None),
@@ -121,7 +121,72 @@ def test_names_count_only_where_they_fit(world):
     )
     numbered = old_accuracy(lambda names: torch.cat([names[:1].expand(N_BASE, -1), names[N_BASE:]]))
     assert true[0] > 0.3 and true[1] > none[1] + 0.03
-    assert rolled[0] < 0.1 and numbered[0] < 0.01 and min(rolled[1], numbered[1]) > none[1] - 0.01
+    assert rolled[0] < 0.1 and min(rolled[1], numbered[1]) > none[1] - 0.01
+
+
+def test_a_name_that_scores_high_on_every_photo_does_not_overrule_the_model(world):
+    def old_accuracy(bias):
+        memory, (photos, labels) = named(
+            world, lambda names: names + bias * F.one_hot(torch.tensor(0), len(ALL))[:, None]
+        )
+        return float(solve(memory).head.logits(photos).argmax(1).eq(labels).float().mean())
+
+    assert old_accuracy(0.02) > old_accuracy(0) - 0.02
+
+
+@pytest.mark.parametrize("new_classes", [1, 4])
+def test_the_old_classes_survive_many_new_photos(new_classes):
+    """All classes are of one kind, so a regression on the new ones alone comes to claim every photo."""
+    world, kind = make_world(), torch.randn(64, generator=torch.Generator().manual_seed(3))
+    world, new = world._replace(centers=0.5 * world.centers), NEW[:new_classes]
+
+    def seen(classes, count, seed):
+        own, labels = world.draw(classes, count, seed)
+        noise = torch.randn(len(labels), 64, generator=torch.Generator().manual_seed(seed + 50))
+        return torch.cat([own, F.normalize(2 * kind + 0.8 * world.centers[labels, :64] + noise)], 1), labels
+
+    def accuracies(photos):
+        memory = Memory.of(world.head).with_second_width(64).with_classes(new.stop, new)
+        head = solve(memory.with_photos(*seen(new, photos, 0))).head
+        return [100 * head.logits(x).argmax(1).eq(y).float().mean() for x, y in (seen(OLD, 30, 1), seen(new, 200, 2))]
+
+    for photos in (20, 80, 500):
+        old, added = accuracies(photos)
+        assert old > world.accuracy(world.head, OLD) - 3 and added > 65, photos
+
+
+def test_old_photos_give_one_model_and_one_report_by_either_route(world):
+    new, old = replace(world.memory([5] * 4), settings=Settings(revise_old=True)), world.draw(OLD, 6, 1)
+    given, extended = new.with_photos(*old), new.with_photos(*old, corrects=True)
+    torch.testing.assert_close(solve(extended).head, solve(given).head, atol=0, rtol=0)
+    loss = estimates.loss_of(extended, solve(extended).left_out)
+    assert loss.measured is not None and loss == estimates.loss_of(given, solve(given).left_out)
+
+
+def test_unlabelled_photos_check_the_old_classes_only_where_they_show_them():
+    world = make_world()
+
+    def unchecked(memory):
+        return estimates.unchecked_classes(memory, solve(memory).left_out)
+
+    new = world.memory([5] * 4)
+    assert unchecked(new) == unchecked(with_unlabelled(new, world.draw(NEW, 25, 2)[0])) == N_BASE
+    assert unchecked(with_unlabelled(new, world.draw(ALL, 3, 2)[0])) == 0
+    assert unchecked(new.with_photos(*world.draw(range(4), 2, 1))) == N_BASE - 4
+
+
+def test_five_right_of_five_is_a_high_estimate_without_any_added_class():
+    world = make_world()
+    memory = Memory.of(world.head).with_photos(*world.draw([3], 5, 1), corrects=True)
+    assert 90 < estimates.class_accuracies(memory, solve(memory).left_out)[3] < 100
+
+
+@pytest.mark.parametrize("photos", [5, 8])
+def test_a_stray_photo_among_a_few_of_two_classes_is_suspect(photos):
+    features, labels = make_world().draw([40, 41], [photos, photos + 1])
+    labels[photos] = 40
+    memory = Memory.of(Head(features[:0], torch.zeros(0))).with_classes(2, range(2)).with_photos(features, labels - 40)
+    assert [each[:2] for each in estimates.suspects(memory, solve(memory).left_out)] == [(photos, 1)]
 
 
 def test_left_out_scores_foretell_unseen_photos_where_seen_ones_flatter(world):

@@ -39,7 +39,7 @@ function drawn({ photos, accuracy, most_to_gain: needy }) {
       {},
       needy.length
         ? `More photos would help most for ${names}.`
-        : "The model makes no mistake on photos like these. Add some that differ more, or test it.",
+        : "The new classes got every checked photo right. That says nothing of the old classes, or of photos that differ more.",
     ),
   ];
 }

@@ -44,6 +44,7 @@ export function see() {
     const notes = report ? [...report.cautions, ...report.notes] : [];
     fill(
       body,
+      report?.headline && h("section.card", { role: "note" }, h("strong", {}, report.headline)),
       report ? next(h("strong", {}, "Next: "), ...report.next) : nothingYet(),
       test && testing(view, some),
       doubts.element,

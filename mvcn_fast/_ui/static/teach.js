@@ -95,7 +95,7 @@ export function teach() {
     h("div.stack", {}, form, zone, cards),
     h("aside.stack", {}, second, classes.element),
   );
-  const lead = "Name a class and drop a few photos on it. The model learns at once, and keeps its old classes.";
+  const lead = "Name a class and drop a few photos on it. The model learns at once. Photos of its old classes help it to keep those.";
   return { element: [heading("Teach", lead), columns], show };
 }
 
