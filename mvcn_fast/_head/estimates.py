@@ -131,7 +131,7 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
 def unchecked_classes(memory: Memory, left_out: Tensor) -> int:
     """Return the number of original classes that no photo shows.
 
-    Unlabelled photos stand for them all, where clearly more get an original class than the new photos' mistakes explain.
+    Unlabelled photos stand for them all, where clearly more get one than the new photos' mistakes would explain.
     """
     gets_original = (~memory.added[left_out.argmax(1)]).float()
     unlabelled, new = gets_original[memory.labels < 0], gets_original[F.pad(memory.added, (0, 1))[memory.labels]]

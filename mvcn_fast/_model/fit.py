@@ -124,7 +124,7 @@ class Fit(Generic[AnyNetwork]):
         raw, memory = Head(raw.weight.cpu(), raw.bias.cpu()), self._memory
         if self._solver is not None and isinstance(self.recipe, Auto):
             own = Head(raw.weight[:, : memory.own_width], raw.bias).rows(self._solvers_rows)
-            placed = self.task and self._solver.placement.finish(own, self.recipe)
+            placed = None if self.task is None else self._solver.placement.finish(own, self.recipe)
             return within_limit(memory, self._solver.solve(placed))
         assert self.task is not None
         finished = self.recipe.finish(raw, self.task).rows(torch.tensor(self.order).argsort())

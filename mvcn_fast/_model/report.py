@@ -71,7 +71,7 @@ class Report:
     untested: Sequence[str] = ()
     """The added classes that have a name or a description, and no photo."""
     names_trust: float | None = None
-    """From 0 to 1, how well the class names fit the labelled photos, and so how far they count. None without a model of images and text."""
+    """From 0 to 1, how well the names fit the labelled photos, and so how far they count. None without names."""
     names_gain: float | None = None
     """The points of accuracy that the names add on the labelled photos, each left out in turn."""
     suspect_labels: Sequence[Mapping[str, Any]] = ()

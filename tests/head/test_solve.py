@@ -211,7 +211,7 @@ def test_the_loss_is_given_only_where_photos_narrow_it_and_then_holds(world):
     for memory in (new, new.with_photos(*world.draw(range(3), 2, 1))):
         assert estimates.loss_of(memory, solve(memory).left_out).range is None
     for seed in range(1, 11):
-        memory = replace(new.with_photos(*world.draw(OLD, 6, seed)), settings=Settings(balance=1))
+        memory = replace(new.with_photos(*world.draw(OLD, 6, seed)), settings=Settings(balance=1.5))
         head, left_out, _ = solve(memory)
         (low, high), truth = (
             estimates.loss_of(memory, left_out).range,
