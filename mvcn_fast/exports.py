@@ -10,12 +10,12 @@ from mvcn_fast._errors import MVCNError
 
 __all__ = ["rebuild"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Stored files hold the kinds and the keys of their state, so neither may change. The code on the right may move.
 _BY_ARGUMENTS = {
     "distil_report": "_fastai.distillation:DistilReport",
-    "classifier": "_model.classifier:Classifier",
+    "classifier": "_model.network:LabelledNetwork",
     "classes": "_model.classes:Classes",
     "change": "_model.classes:Change",
     "head": "_head.task:Head",
@@ -81,7 +81,7 @@ _ARGUMENTS = {
     "feature_cache": {"views": "_views", "seed": "_seed"},
 }
 _SET_AFTERWARDS = ("learn", "split_idx", "order", "columns", "min_side", "centre")  # on a callback or a transform
-_NAMING_FILES = ("stamps", "affixes", "duplicates", "conflicts", "suspect_labels")
+_NAMING_FILES = ("stamps", "text_encoder", "affixes", "duplicates", "conflicts", "suspect_labels")
 _OF_ONE_FIT = ("_fit", "_layers", "_raw", "_before", "_is_raw", "_is_trial", "_frozen")
 
 
@@ -138,8 +138,8 @@ def _state(kind: str, value: Any) -> dict[str, Any]:
         return {"tensors": value.tensors(), "second_width": value.second_width, "settings": asdict(value.settings)}
     if kind == "row_accuracy":
         return {"name": value.name, "rows": value._rows.tolist()}
-    if isinstance(value, tuple):
-        return value._asdict()  # type: ignore[attr-defined]
+    if hasattr(type(value), "_asdict"):
+        return value._asdict()
     if is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in fields(value) if each.name not in _NAMING_FILES}
     return {argument: getattr(value, attribute) for argument, attribute in _ARGUMENTS.get(kind, {}).items()}

@@ -5,17 +5,22 @@ import filecmp
 import os
 import re
 import shutil
+import warnings
+from operator import itemgetter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mvcn_fast._data.samples import Crop
 from mvcn_fast._errors import MVCNError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNKNOWN_RATE = 0.05
 NO_FAMILIARITY = (
@@ -36,8 +41,6 @@ class Answer(NamedTuple):
     familiarity: float | None
     """None where the model cannot tell, as then is `unknown`."""
     unknown: bool | None
-    remembered: bool = False
-    """Whether the model learnt from this photo. It is for `evaluate`, and in no output."""
 
     @property
     def label(self) -> str:
@@ -53,6 +56,69 @@ class Answer(NamedTuple):
         """As JSON has it."""
         predictions = [each._asdict() for each in self.predictions]
         return {"predictions": predictions, "familiarity": self.familiarity, "unknown": self.unknown}
+
+
+class Predictor:
+    """Anything that answers: a `Classifier`, a network whose head is not linear, or an ONNX file."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def answers(
+        self,
+        photos: Sequence[Any],
+        count: int = 1,
+        unknown_rate: float = UNKNOWN_RATE,
+        unreadable: dict[Any, str] | None = None,
+    ) -> Iterator[Answer]:
+        """Stream each photo's answer, with its `count` likeliest classes.
+
+        An unreadable file raises, unless it can be noted in `unreadable`. Its answer then means nothing.
+        """
+        raise NotImplementedError
+
+    def predict(
+        self,
+        photos: Any,
+        *,
+        top_k: int = 1,
+        probabilities: bool = False,
+        unknown_rate: float = UNKNOWN_RATE,
+        skip_unreadable: bool = False,
+    ) -> "pd.DataFrame":
+        """A row for each photo: `file`, `label`, `probability`, `familiarity` and `unknown`.
+
+        The last two are null where the model cannot tell.
+
+        - `photos`: A file, a folder to search, bytes, a `BytesIO`, a PIL image, an array or a tensor; or a list of
+          such.
+        - `top_k`: Further classes go into `label_2`, `probability_2` and so on.
+        - `probabilities`: Add a column for each class, under its name. One that is taken gets " (class)" after it.
+        - `unknown_rate`: The share of photos of known classes that may be flagged as unknown.
+        - `skip_unreadable`: Leave out unreadable photos with a warning. One in memory leaves a gap in the index.
+        """
+        import pandas as pd  # not at the top, like the next, since `mvcn --help` imports this file
+
+        from mvcn_fast._data.given import file_of, readable_photos
+
+        if top_k < 1:
+            raise MVCNError(f"top_k must be at least 1, not {top_k}")
+        sources, names, rows, scores = readable_photos(photos, skip_unreadable), self.names, [], []
+        answers = self.answers(list(sources.values()), len(names) if probabilities else top_k, unknown_rate)
+        for photo, answer in zip(sources.values(), answers, strict=True):
+            rows.append({"file": file_of(photo), **answer._replace(predictions=answer.predictions[:top_k]).row()})
+            if probabilities:
+                scores.append(np.array(itemgetter(*names)(dict(answer.predictions)), ndmin=1))
+        columns = None if rows else ["file", "label", "probability", "familiarity", "unknown"]
+        frame = pd.DataFrame(rows, list(sources), columns)
+        if rows and rows[0]["familiarity"] is None:
+            warnings.warn(NO_FAMILIARITY, stacklevel=2)
+            frame = frame.astype({"familiarity": float, "unknown": "boolean"})  # which still selects rows
+        if not probabilities:
+            return frame
+        headers = [f"{name} (class)" if name in frame else name for name in names]
+        return frame.join(pd.DataFrame(scores, frame.index, headers))
 
 
 def decide(

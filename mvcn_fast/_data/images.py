@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pillow_heif
-from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from mvcn_fast._data.pixels import TOO_LARGE, check_size, cropped, from_array, reduced, upright_rgb
 from mvcn_fast._data.samples import Crop
@@ -125,14 +125,6 @@ def find_unreadable(paths: Sequence[Any], *, headers_only: bool = False) -> dict
     check = partial(check_readable, header_only=headers_only)
     reasons = map(check, paths) if headers_only else ahead(check, paths)
     return {path: reason for path, reason in zip(paths, reasons, strict=True) if reason}
-
-
-def stored_as(photo: Any) -> tuple[tuple[int, int], dict[str, Any]]:
-    """The size of a file's photo as stored and, for a JPEG, the options of `Image.save` that compress alike."""
-    with _quiet_pillow(), _open_header(photo) as image:
-        if not isinstance(image, JpegImagePlugin.JpegImageFile):
-            return image.size, {}
-        return image.size, {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
 
 
 def placeholder(start: bytes) -> str | None:

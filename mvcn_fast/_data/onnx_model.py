@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, check_unknown_rate, decide
+from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, Predictor, check_unknown_rate, decide
 from mvcn_fast._data.images import ahead, open_image
 from mvcn_fast._data.listing import Unreadable, sparing
 from mvcn_fast._data.onnx_inputs import ExactInputs, Inputs
@@ -32,7 +32,7 @@ def is_onnx(model: object) -> bool:
     return path.suffix.lower() in (".onnx", ".ort") and not path.is_dir()
 
 
-class OnnxModel:
+class OnnxModel(Predictor):
     """A file from `mvcn export`, as it was written or as onnxruntime's tools left it."""
 
     def __init__(self, path: str | Path, device: str | None = None) -> None:
@@ -50,7 +50,6 @@ class OnnxModel:
             raise MVCNError(f"{path} names no labels and no preprocessing: write it with `mvcn export`")
         if "familiarity_graph" in stored:
             warnings.warn(f"{path} holds features of its training photos: export it again to share it", stacklevel=2)
-        self.names: Sequence[str] = self.metadata["labels"]
         self._input = self._session.get_inputs()[0]
         self._is_standalone = self._input.type == "tensor(uint8)"
         self._outputs = [each.name for each in self._session.get_outputs() if each.name != "unknown"]
@@ -58,14 +57,17 @@ class OnnxModel:
         self.prepare = self._preparation()
         """From a photo to its input. It is safe in threads."""
 
-    def predict(
+    @property
+    def names(self) -> Sequence[str]:
+        return self.metadata["labels"]
+
+    def answers(
         self,
         photos: Sequence[Any],
         count: int = 1,
         unknown_rate: float = UNKNOWN_RATE,
         unreadable: Unreadable | None = None,
     ) -> Iterator[Answer]:
-        """As `predicting.predict`."""
         check_unknown_rate(unknown_rate)
         prepare, (_, height, width) = self.prepare, self.metadata["preprocessing"]["input_size"]
         if unreadable is not None:

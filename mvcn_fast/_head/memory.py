@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +17,8 @@ MOST_PHOTOS = 100_000
 """Labelled and unlabelled together. On a head of 1,000 classes, each 10,000 take about 1 GB to solve."""
 
 _SAME_PHOTO = 6e-4  # of a feature's length: three times what half precision moves it by
-_TENSORS = ("added", "features", "labels", "corrects")
+_OF_PHOTOS = ("features", "labels", "corrects", "digests")
+_TENSORS = ("added", *_OF_PHOTOS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,8 @@ class Memory:
     """Each photo's row, or `UNLABELLED`."""
     corrects: Tensor
     """Whether each photo moves its class's row even where that is an original one and `revise_old` is off."""
+    digests: Tensor
+    """Of each photo's pixels. 0 for one that came as features alone, or from a file of format 3 or earlier."""
     second_width: int = 0
     """How many of the features, the last ones, are a second backbone's. They have length 1 for each photo."""
     names: Tensor | None = None
@@ -60,12 +64,14 @@ class Memory:
             features=head.weight[:0].half(),
             labels=torch.zeros(0, dtype=torch.long),
             corrects=torch.zeros(0, dtype=torch.bool),
+            digests=torch.zeros(0, dtype=torch.long),
             second_width=second_width,
         )
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], second_width: int, settings: Settings) -> "Memory":
         original, names = Head(tensors["original.weight"], tensors["original.bias"]), tensors.get("names")
+        tensors = {"digests": torch.zeros_like(tensors["labels"]), **tensors}
         found = {name: tensors[name] for name in _TENSORS}
         return cls(original=original, names=names, second_width=second_width, settings=settings, **found)
 
@@ -95,40 +101,48 @@ class Memory:
     def revises_old(self) -> bool:
         return self.second_width > 0 if self.settings.revise_old is None else self.settings.revise_old
 
-    def labels_of(self, features: Tensor) -> Tensor:
+    def labels_of(self, features: Tensor, digests: Tensor | None = None) -> Tensor:
         """Return the row that each photo is remembered under, or `UNLABELLED`."""
-        return F.pad(self.labels, (0, 1), value=UNLABELLED)[self.find(features)]
+        return F.pad(self.labels, (0, 1), value=UNLABELLED)[self.find(features, digests)]
 
-    def find(self, features: Tensor) -> Tensor:
-        """Return the position of each photo in the memory, or -1. The model's own features identify a photo."""
-        if not len(self.labels) or not len(features):
-            return self.labels.new_full((len(features),), -1)
-        known, asked = self.features[:, : self.own_width], features[:, : self.own_width].cpu().float()
-        sketch, sketches = self._sketches
-        nearest = torch.cat([torch.cdist(part, sketches).argmin(1) for part in (asked @ sketch).double().split(256)])
-        is_same = (asked - known[nearest]).norm(dim=1) <= _SAME_PHOTO * asked.norm(dim=1)
-        return torch.where(is_same, nearest, -1)
+    def find(self, features: Tensor, digests: Tensor | None = None) -> Tensor:
+        """Return the position of each photo in the memory, or -1.
 
-    def with_photos(self, features: Tensor, labels: Tensor, corrects: bool = False) -> "Memory":
+        A photo is known by its digest. Only where it or a remembered one has none do the model's own features decide.
+        """
+        places = self.labels.new_full((len(features),), -1)
+        if not len(self.labels):
+            return places
+        digests, (ordered, order) = torch.zeros_like(places) if digests is None else digests, self._sorted_digests
+        at = torch.searchsorted(ordered, digests).clamp_max(len(order) - 1)
+        places = torch.where((ordered[at] == digests) & (digests != 0), order[at], places)
+        everyone, undigested = torch.ones_like(self.corrects), self.digests == 0
+        for asked, among in ((digests == 0, everyone), ((digests != 0) & (places < 0), undigested)):
+            if asked.any() and among.any():
+                places[asked] = self._find_by_features(features.cpu()[asked], among.nonzero()[:, 0])
+        return places
+
+    def with_photos(
+        self, features: Tensor, labels: Tensor, digests: Tensor | None = None, corrects: bool = False
+    ) -> "Memory":
         """Add photos. One that is here already takes its new label, but never loses a label to `UNLABELLED`."""
-        features, labels, places = features.cpu().half(), labels.cpu(), self.find(features)
+        digests = torch.zeros(len(labels), dtype=torch.long) if digests is None else digests
+        features, labels, places = features.cpu().half(), labels.cpu(), self.find(features, digests)
         if not features.isfinite().all():
             raise MVCNError("the features are not finite in half precision: the model or its transform may be wrong")
         labels_before = F.pad(self.labels, (0, 1), value=UNLABELLED)[places]
         labels = torch.where(labels == UNLABELLED, labels_before, labels)
         moves = corrects | (F.pad(self.corrects, (0, 1))[places] & (labels == labels_before))
-        rest = self.only_photos(~torch.isin(torch.arange(len(self.labels)), places))
+        is_again = torch.isin(torch.arange(len(self.labels)), places) | torch.isin(self.digests, digests[digests != 0])
+        rest = self.only_photos(~is_again)
         check_photo_count(len(rest.labels) + len(labels))
-        return replace(
-            self,
-            features=torch.cat([rest.features, features]),
-            labels=torch.cat([rest.labels, labels]),
-            corrects=torch.cat([rest.corrects, moves]),
-        )
+        given = zip(_OF_PHOTOS, (features, labels, moves, digests), strict=True)
+        joined: dict[str, Any] = {name: torch.cat([getattr(rest, name), values]) for name, values in given}
+        return replace(self, **joined)
 
     def only_photos(self, chosen: Tensor) -> "Memory":
         """Keep the photos that a mask or a list of positions selects."""
-        return replace(self, **{name: getattr(self, name)[chosen] for name in ("features", "labels", "corrects")})
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _OF_PHOTOS})
 
     def with_classes(self, count: int, added: Sequence[int]) -> "Memory":
         """Grow to `count` classes, and mark the rows `added`. New names are zero until they are embedded."""
@@ -163,10 +177,22 @@ class Memory:
         return replace(self, original=head, added=self.added & False, corrects=self.corrects & False)
 
     def in_fixed_order(self) -> tuple["Memory", Tensor]:
-        """Sort the photos by their features alone, labelled ones first. Return the earlier positions too."""
-        order = self._sketches[1][:, 0].argsort()
+        """Sort the photos by their features and digests alone, labelled ones first. Return their earlier positions."""
+        order = self._sorted_digests[1]
+        order = order[self._sketches[1][order, 0].argsort(stable=True)]
         order = order[(self.labels[order] == UNLABELLED).int().argsort(stable=True)]
         return self.only_photos(order), order
+
+    def _find_by_features(self, features: Tensor, among: Tensor) -> Tensor:
+        asked, (sketch, sketches) = features[:, : self.own_width].float(), self._sketches
+        parts, sketches = (asked @ sketch).double().split(256), sketches[among]
+        nearest = among[torch.cat([torch.cdist(part, sketches).argmin(1) for part in parts])]
+        is_same = (asked - self.features[nearest, : self.own_width]).norm(dim=1) <= _SAME_PHOTO * asked.norm(dim=1)
+        return torch.where(is_same, nearest, -1)
+
+    @cached_property
+    def _sorted_digests(self) -> tuple[Tensor, Tensor]:
+        return self.digests.sort(stable=True)
 
     @cached_property
     def _sketches(self) -> tuple[Tensor, Tensor]:

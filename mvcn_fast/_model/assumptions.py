@@ -1,4 +1,4 @@
-"""The preprocessing of weights that do not state theirs: what the user gives, what is assumed, and a check of that."""
+"""The preprocessing of weights that do not state theirs: what the user gives, and what is assumed."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,20 +21,13 @@ from mvcn_fast._model.preprocessing import ASSUMABLE, Steps, timm_steps
 
 Config = dict[str, Any]
 """timm's data configuration."""
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_LEVELS: list[Config] = [
-    _IMAGENET,
-    *({"mean": (mean,), "std": (std,)} for mean, std in [(0.5, 0.5), (0, 1), (0, 0.003922)]),
-]
-_SIDES = (32, 64, 96, 128, 160, 224, 299, 384)
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _SIZE_KEYS = ("input_size", "img_size", "image_size", "val_crop_size")
-_MOST_PHOTOS, _SEARCH_PHOTOS, _BATCH = 128, 24, 8
-_LEAST_GAIN, _CHANCE = 0.1, 0.01  # of the photos; and that a preprocessing which is no better would gain as many
 
 
 def usual_for(network: nn.Module, config: Config | None = None) -> Steps:
     """Assume `config`, or else the commonest one, in grey where the network's first convolution takes that."""
-    config = config or {"input_size": (3, 224, 224), "crop_pct": 0.875, "interpolation": "bilinear", **_IMAGENET}
+    config = config or {"input_size": (3, 224, 224), "crop_pct": 0.875, "interpolation": "bilinear", **IMAGENET}
     if next((tensor.shape[1] for tensor in network.parameters() if tensor.ndim == 4), 3) == 1:
         levels = {key: (sum(config[key]) / 3,) for key in ("mean", "std")}
         config = {**config, **levels, "input_size": (1, *config["input_size"][1:])}
@@ -65,8 +58,8 @@ def with_stated(opened: Opened, hints: Hints, noted: Mapping[str, Any] | None = 
         if any(value is not None for value in given.values()):
             raise MVCNError("this model states its own preprocessing: leave out --size, --mean and --std")
         return opened
-    changed = _changed(config, {key: value for key, value in stated.items() if value is not None})
-    return replace(opened, preprocessing=timm_steps(changed, [key for key in own.assumed if key not in stated]))
+    config = with_changes(config, {key: value for key, value in stated.items() if value is not None})
+    return replace(opened, preprocessing=timm_steps(config, [key for key in own.assumed if key not in stated]))
 
 
 def describe_assumed(classifier: LabelledNetwork) -> str | None:
@@ -75,83 +68,17 @@ def describe_assumed(classifier: LabelledNetwork) -> str | None:
         return None
     return (
         "This model does not say how its photos were prepared, so this is assumed: "
-        f"{_as_options(own.steps()[-1], own.assumed)}. If it was trained otherwise, give those options."
+        f"{as_options(own.steps()[-1], own.assumed)}. If it was trained otherwise, give those options."
     )
 
 
-def check_assumed_preprocessing(network: LabelledNetwork, samples: Sequence[Sample]) -> None:
-    """Raise where another usual size or normalisation gets far more of these labelled photos right.
-
-    Only what was assumed is tried, and only on the classes that the model came with. Other samples are passed over.
-    """
-    if not (assumed := getattr(network.preprocessing, "assumed", ())):
-        return
-    classes, config = network.classes, timm_config(network.preprocessing)
-    old = [(each, meant[0]) for each in samples if len(meant := classes.rows(each.label)) == 1]
-    old = sorted((pair for pair in old if pair[1] not in classes.added), key=lambda pair: pair[1])
-    if not old or config is None:
-        return
-    old = old[:: math.ceil(len(old) / _MOST_PHOTOS)]
-    photos, rows = [open_image(each.image, 2 * max(_SIDES)) for each, _ in old], torch.tensor([row for _, row in old])
-    model = network.with_head_in_network().network
-    right = _probabilities(model, config, photos).argmax(1) == rows
-    if right.float().mean() > 1 - _LEAST_GAIN:
-        return
-
-    few = slice(None, None, math.ceil(len(photos) / _SEARCH_PHOTOS))
-    best = _likeliest(model, config, assumed, photos[few], rows[few])
-    better = right if best == config else _probabilities(model, best, photos).argmax(1) == rows
-    won, lost = int((better & ~right).sum()), int((right & ~better).sum())
-    chance = sum(math.comb(won + lost, count) for count in range(lost + 1)) / 2 ** (won + lost)  # the sign test
-    if won - lost >= _LEAST_GAIN * len(photos) and chance < _CHANCE:
-        raise MVCNError(
-            f"the photos contradict the assumed preprocessing: {int(right.sum())} of {len(photos)} are right "
-            f"with {_as_options(config, assumed)}, and {int(better.sum())} with {_as_options(best, assumed)}. "
-            "Give the values that it was trained with, or in Python its `transform=`"
-        )
-
-
-def _likeliest(
-    model: nn.Module, config: Config, assumed: Sequence[str], photos: Sequence[Image.Image], rows: Tensor
-) -> Config:
-    """Change one thing at a time, twice, for the highest mean probability of the right class."""
-    scores: dict[Any, float] = {}
-
-    def score(each: Config) -> float:
-        if (key := tuple(tuple(each[name]) for name in ("input_size", "mean", "std"))) not in scores:
-            scores[key] = 0
-            with suppress(MVCNError):  # a size that the model cannot take
-                scores[key] = float(_probabilities(model, each, photos).gather(1, rows[:, None]).mean())
-        return scores[key]
-
-    for _ in range(2):
-        config = max([config, *(_changed(config, change) for change in _changes(model, assumed))], key=score)
-    return config
-
-
-def _changes(model: nn.Module, assumed: Sequence[str]) -> Iterator[Config]:
-    if "size" in assumed:
-        yield from ({"size": (side, side)} for side in _SIDES)
-    levels = list(_LEVELS)
-    if getattr(model, "transform_input", False):  # these undo it, for a model that was trained without
-        mean, std = (torch.tensor(values) for values in _IMAGENET.values())
-        levels.append({"mean": (mean + std * (2 * mean - 1)).tolist(), "std": (2 * std * std).tolist()})
-    yield from ({key: each[key] for key in each if key in assumed} for each in levels)
-
-
-def _probabilities(model: nn.Module, config: Config, photos: Sequence[Image.Image]) -> Tensor:
-    prepare = timm_steps(config)
-    batches = (torch.stack([*map(prepare, photos[start : start + _BATCH])]) for start in range(0, len(photos), _BATCH))
-    return torch.cat([output_of(model, batch).float().softmax(1).nan_to_num().cpu() for batch in batches])
-
-
-def _changed(config: Config, changes: Mapping[str, Any]) -> Config:
+def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     channels, *size = config["input_size"]
     changed = {**config, **changes}
     changed["input_size"] = (channels, *changed.pop("size", size))
     for key in ("mean", "std"):
         values = torch.as_tensor(changed[key], dtype=torch.float64).flatten()
-        if channels == 1 and changed[key] is _IMAGENET[key]:
+        if channels == 1 and changed[key] is IMAGENET[key]:
             values = values.mean(0, keepdim=True)
         if len(values) not in (1, channels) or not values.isfinite().all() or (key == "std" and values.min() <= 0):
             raise MVCNError(
@@ -163,6 +90,6 @@ def _changed(config: Config, changes: Mapping[str, Any]) -> Config:
     return changed
 
 
-def _as_options(config: Mapping[str, Any], names: Sequence[str]) -> str:
+def as_options(config: Mapping[str, Any], names: Sequence[str]) -> str:
     values = {**config, "size": config["input_size"][-1:]}
     return " ".join(f"--{name} {','.join(f'{value:.4g}' for value in values[name])}" for name in names)

@@ -6,30 +6,24 @@ from dataclasses import replace
 
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.text_half import embed_texts, text_source
-from mvcn_fast._model.two_backbones import TwoBackboneNetwork
+from mvcn_fast._model.model import Model
 
 
-def with_names(model: LabelledNetwork, memory: Memory) -> Memory:
+def with_names(model: Model, memory: Memory) -> Memory:
     """Return `memory` with an embedding for every class. The text half is loaded only for those that lack one."""
-    if not memory.settings.use_names or not reads_names(model):
+    if not memory.settings.use_names or (encoder := model.backbones[-1].text_encoder) is None:
         return replace(memory, names=None)
     texts = _texts(model.classes, memory)
     if memory.names is None:
-        return replace(memory, names=embed_texts(model.network, texts))
+        return replace(memory, names=encoder(texts))
     if not len(missing := (~memory.names.any(1)).nonzero()[:, 0]):
         return memory
-    embedded = embed_texts(model.network, [texts[row] for row in missing.tolist()])
-    return replace(memory, names=memory.names.index_copy(0, missing, embedded))
+    return replace(memory, names=memory.names.index_copy(0, missing, encoder([texts[row] for row in missing.tolist()])))
 
 
-def reads_names(model: LabelledNetwork) -> bool:
+def reads_names(model: Model) -> bool:
     """Whether the last backbone, which the solver compares the names with, is a model of images and text."""
-    return (
-        text_source(model.network.second if isinstance(model.network, TwoBackboneNetwork) else model.network)
-        is not None
-    )
+    return model.backbones[-1].text_encoder is not None
 
 
 def _texts(classes: Classes, memory: Memory) -> list[str]:

@@ -14,8 +14,10 @@ from mvcn_fast._data.samples import Sample, abridge, quoted
 from mvcn_fast._errors import MVCNError
 
 
-@dataclass(frozen=True, eq=False)
-class Classes:
+@dataclass(frozen=True, eq=False, repr=False)
+class Classes(tuple[str, ...]):
+    """The names in the order of the head's rows. It equals any list or tuple of the same names."""
+
     names: Sequence[str]
     aliases: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Other names of rows: WordNet ids, and names such as "crane" that several rows share."""
@@ -23,6 +25,17 @@ class Classes:
     """The rows that any round added or replaced."""
     descriptions: Mapping[int, str] = field(default_factory=dict)
     """By row, the words that stand for a class in place of its name."""
+
+    def __new__(cls, names: Sequence[str] = (), *_: object, **__: object) -> "Classes":
+        return super().__new__(cls, names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and list(self) == list(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
 
     def rows(self, label: str) -> Sequence[int]:
         """The rows that a label may mean. Case and underscores count only where they tell rows apart."""

@@ -1,7 +1,7 @@
 """Remove, rename and merge classes. Each changes the memory, and the head is solved again."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 
@@ -13,17 +13,17 @@ from mvcn_fast._head.merging import merged
 from mvcn_fast._head.solve import solve
 from mvcn_fast._model.class_texts import with_names
 from mvcn_fast._model.classes import Change, Classes
-from mvcn_fast._model.network import AnyNetwork
+from mvcn_fast._model.model import AnyModel
 from mvcn_fast._model.second_backbone import without_second_backbone
 
 Names = str | Iterable[str]
 
 
-def remove(base: AnyNetwork, names: Names) -> AnyNetwork:
+def remove(base: AnyModel, names: Names) -> AnyModel:
     return _without(base, _rows(base.classes, names))
 
 
-def keep(base: AnyNetwork, names: Names = (), added: bool = False) -> AnyNetwork:
+def keep(base: AnyModel, names: Names = (), added: bool = False) -> AnyModel:
     """With `added`, the added classes too."""
     if added and not base.classes.added:
         raise MVCNError("this model has no added classes to keep")
@@ -31,7 +31,7 @@ def keep(base: AnyNetwork, names: Names = (), added: bool = False) -> AnyNetwork
     return _without(base, sorted(set(range(len(base.classes.names))) - set(kept)))
 
 
-def rename(base: AnyNetwork, renamed: Mapping[str, str]) -> AnyNetwork:
+def rename(base: AnyModel, renamed: Mapping[str, str]) -> AnyModel:
     """All at once, so two classes may swap their names."""
     rows = _rows(base.classes, renamed)
     if len(rows) < len(renamed):
@@ -45,17 +45,16 @@ def rename(base: AnyNetwork, renamed: Mapping[str, str]) -> AnyNetwork:
             *((f"{name} (renaming)", name) for _, name in pairs),
         ]
     changes = [Change("rename", {old: 0}, name) for old, name in pairs]
-    result = replace(base.with_head_found(), classes=classes, history=(*base.history, *changes))
+    result = replace(base.changed(), classes=classes, history=(*base.history, *changes))
     reworded = [row for row in new if row not in classes.descriptions]
     if result.memory is None or result.memory.names is None or not reworded:
         return result
     return solved(result, result.memory.without_names(reworded))
 
 
-def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
+def merge(base: AnyModel, names: Names, into: str) -> AnyModel:
     """The merged class takes the row of `into`, if the model has that, and else that of the first of them."""
-    base, into = base.with_head_found(), _checked_name(into)
-    assert base.head is not None
+    base, into = base.changed(), _checked_name(into)
     known = _rows(base.classes, [into]) if base.classes.rows(into) else []
     rows = list(dict.fromkeys([*known, *_rows(base.classes, names)]))
     if len(rows) < 2:
@@ -76,6 +75,16 @@ def merge(base: AnyNetwork, names: Names, into: str) -> AnyNetwork:
     return solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
 
 
+def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
+    """Switch the class names on or off. None leaves them as they are."""
+    if use_names is None:
+        return base
+    memory = base.remembered()
+    memory = replace(memory, settings=replace(memory.settings, use_names=use_names))
+    model = replace(base, settings=asdict(memory.settings))
+    return model if base.memory is None else solved(model, with_names(model, memory))
+
+
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
     """Give the first of `rows` the photos of them all, and one row in place of theirs unless all are added ones."""
     target, members = rows[0], torch.tensor(rows)
@@ -92,9 +101,8 @@ def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
     return replace(memory, original=head, added=added, labels=labels, corrects=corrects)
 
 
-def _without(base: AnyNetwork, rows: Sequence[int]) -> AnyNetwork:
-    base, names = base.with_head_found(), base.classes.names
-    assert base.head is not None
+def _without(base: AnyModel, rows: Sequence[int]) -> AnyModel:
+    base, names = base.changed(), base.classes.names
     if len(rows) == len(names):
         raise MVCNError("that would leave the model with no class")
     kept, memory = sorted(set(range(len(names))) - set(rows)), base.remembered()
@@ -103,12 +111,11 @@ def _without(base: AnyNetwork, rows: Sequence[int]) -> AnyNetwork:
     memory = memory.only_photos((memory.labels >= 0) | ~is_theirs).only_classes(kept)
     changes = [Change("remove", {names[row]: 0 for row in rows})] if rows else []
     result = solved(replace(base, classes=base.classes.only(kept), history=(*base.history, *changes)), memory)
-    assert result.head is not None
     is_unused = result.second_width and not result.head.weight[:, -result.second_width :].any()
     return without_second_backbone(result) if is_unused and not result.classes.added else result
 
 
-def solved(model: AnyNetwork, memory: Memory) -> AnyNetwork:
+def solved(model: AnyModel, memory: Memory) -> AnyModel:
     """Return `model` with the head for `memory`, whose classes it has already."""
     if not (len(memory.labels) or memory.added.any()):
         return replace(model, head=memory.original, memory=None)

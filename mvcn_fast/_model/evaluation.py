@@ -7,16 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import torch
 from scipy.stats import binomtest
 
 from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
 from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.assumptions import check_assumed_preprocessing
+from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._model.classes import Change, Classes, later_name
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.predicting import predict
+from mvcn_fast._model.features import AFRESH, Extractor
+from mvcn_fast._model.model import FixedModel, Model
+from mvcn_fast._data.given import file_of
+
+
+class AllRemembered(MVCNError):
+    """No photo is left to test on."""
 
 
 class Exported(OnnxModel):
@@ -31,15 +37,9 @@ class Exported(OnnxModel):
         return [Change(**change) for change in self.metadata.get("history", ())]
 
 
-Model = Classifier | Exported
+Evaluated = FixedModel | Exported
 Rows = list[dict[str, Any]]
 """As `pandas.DataFrame` and JSON take them."""
-Predict = Callable[[Any, Sequence[Any]], Iterable[Answer]]
-
-
-def answers(model: Model, photos: Sequence[Any], count: int = 1, rate: float = UNKNOWN_RATE) -> Iterable[Answer]:
-    """`predict`, for an ONNX file too."""
-    return model.predict(photos, count, rate) if isinstance(model, Exported) else predict(model, photos, count, rate)
 
 
 class Figures(NamedTuple):
@@ -72,24 +72,25 @@ class Accuracy(Figures):
 
 
 def evaluate(
-    classifier: Model, samples: Sequence[Sample], before: Model | None = None, predict: Predict = answers
+    classifier: Evaluated, samples: Sequence[Sample], before: Evaluated | None = None, extractor: Extractor = AFRESH
 ) -> Accuracy:
-    """The samples' labels are spelt as the classifier's. Another `predict` may answer from stored features."""
+    """The samples' labels are spelt as the classifier's."""
     if isinstance(classifier, Exported) and "added" not in classifier.metadata:
         warnings.warn(f"{classifier.path} does not say which classes are new, so all count as old", stacklevel=3)
     for model in (classifier, before):
-        if isinstance(model, Classifier) and predict is answers:  # stored features cannot try another preprocessing
+        if isinstance(model, FixedModel) and extractor is AFRESH:  # kept features cannot try another preprocessing
             check_assumed_preprocessing(model, samples)
     shared = {} if before is None else _shared_classes(before, classifier, samples)
-    now = dict(enumerate(predict(classifier, [sample.image for sample in samples])))
     known = set(shared.values())
     compared = [at for at, sample in enumerate(samples) if sample.label in known]
-    then = dict(zip(compared, predict(before, [samples[at].image for at in compared]) if shared else (), strict=True))
-    remembered = {at for at, answer in [*now.items(), *then.items()] if answer.remembered}
-    if not (now := {at: answer for at, answer in now.items() if at not in remembered}):
-        raise MVCNError(
+    tested = _unseen_answers(classifier, samples, range(len(samples)), extractor)
+    then = {} if before is None else _unseen_answers(before, samples, compared, extractor)
+    remembered = (set(range(len(samples))) - tested.keys()) | (set(compared) - then.keys())
+    if not (now := {at: answer for at, answer in tested.items() if at not in remembered}):
+        raise AllRemembered(
             f"the model learnt from all {len(samples)} of these photos: test it on photos that are new to it"
         )
+
     added = {classifier.classes.names[row] for row in classifier.classes.added}
     photos = Counter(samples[at].label for at in now)
     right = Counter(answer.label for at, answer in now.items() if answer.label == samples[at].label)
@@ -118,7 +119,7 @@ def evaluate(
     result.classes = sorted(classes, key=lambda row: row["accuracy"])
     wrong = [
         {
-            "file": _file(samples[at]),
+            "file": file_of(samples[at].image),
             "index": at,
             "label": samples[at].label,
             "predicted": answer.label,
@@ -138,7 +139,24 @@ def evaluate(
     return result
 
 
-def _shared_classes(before: Model, after: Model, samples: Sequence[Sample]) -> dict[str, str]:
+def _unseen_answers(
+    model: Evaluated, samples: Sequence[Sample], positions: Sequence[int], extractor: Extractor
+) -> dict[int, Answer]:
+    """Return the answers by position, but for the photos that the model remembers, with a label or without."""
+    photos = [samples[at].image for at in positions]
+    if isinstance(model, Exported):
+        return dict(zip(positions, model.answers(photos), strict=True))
+    memory = model.memory if isinstance(model, Model) else None
+    digests = torch.tensor(extractor.digests(photos) if memory else [0] * len(photos))
+    answers: list[Answer | None] = []
+    for features in extractor.stream(model.backbones, photos):
+        own = digests[len(answers) : len(answers) + len(features)]
+        places = memory.find(features, own).tolist() if memory else [-1] * len(features)
+        answers += [each if at < 0 else None for each, at in zip(model.answers_from(features), places, strict=True)]
+    return {at: answer for at, answer in zip(positions, answers, strict=True) if answer}
+
+
+def _shared_classes(before: Evaluated, after: Evaluated, samples: Sequence[Sample]) -> dict[str, str]:
     """From the earlier model's names to today's, through the renames and merges since."""
     is_ancestor = list(after.history[: len(before.history)]) == list(before.history)
     since = after.history[len(before.history) :] if is_ancestor else ()
@@ -154,7 +172,7 @@ def _shared_classes(before: Model, after: Model, samples: Sequence[Sample]) -> d
 def _compared(pairs: Sequence[tuple[str, str | None, str]]) -> dict[str, Any]:
     """From each photo's class, the earlier model's answer and today's."""
     if not pairs:
-        raise MVCNError(
+        raise AllRemembered(
             "the models learnt from every photo of the classes that both have, so there is nothing to compare"
         )
     outcomes: dict[str, list[tuple[bool, str]]] = {}
@@ -195,7 +213,3 @@ def _of_the_mean(result: Accuracy) -> tuple[float, float] | None:
         abs(complex(result.novel - new, result.base - old)) / 2 for new, old in zip(novel, base, strict=True)
     )
     return result.mean - below, result.mean + above
-
-
-def _file(sample: Sample) -> str | None:
-    return str(sample.image) if isinstance(sample.image, str | os.PathLike) else None

@@ -22,6 +22,16 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted(file for file in folder.iterdir() if _WEIGHT_FILE.fullmatch(file.name) and file.name != "model.bin")
 
 
+def is_export(path: object) -> bool:
+    """Whether `path` names a file of `learn.export`."""
+    return isinstance(path, str | Path) and as_path(path).suffix.lower() == ".pkl" and not as_path(path).is_dir()
+
+
+def as_path(name: str | Path) -> Path:
+    """Where the model would be, if `name` means a saved one."""
+    return Path(str(name).removeprefix("local-dir:")).expanduser()
+
+
 def check_downloaded(path: Path) -> None:
     """Raise where a clone or a download left something else in the file's place."""
     with path.open("rb") as file:

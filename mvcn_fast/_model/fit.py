@@ -1,4 +1,4 @@
-"""The second half of a round of teaching: its photos' way into the memory and the head."""
+"""The second half of `Classifier.add`: the way of a round's photos into the memory and the head."""
 
 import os
 import warnings
@@ -20,13 +20,22 @@ from mvcn_fast._head.solve import Solution, Solver, solve
 from mvcn_fast._head.task import Head, Task
 from mvcn_fast._model.class_texts import with_names
 from mvcn_fast._model.classes import Change
-from mvcn_fast._model.features import Features
-from mvcn_fast._model.network import AnyNetwork
+from mvcn_fast._model.features import AFRESH, Extractor
+from mvcn_fast._model.model import AnyModel
 from mvcn_fast._model.report import Lesson, Report, make_report, photos_wanted_again
-from mvcn_fast._model.teaching import Photos, Round, count_of_photos, dropped_by_replacing
+from mvcn_fast._model.teaching import Examples, Round, count_of_photos, dropped_by_replacing
 
 
-class Fit(Generic[AnyNetwork]):
+def teach(
+    begun: Round[AnyModel], recipe: Auto, keep_statistics: bool | None = None, extractor: Extractor = AFRESH
+) -> AnyModel:
+    """Look at the round's photos, remember them, and solve the head."""
+    new, old = (begun.examples(samples, extractor) for samples in (begun.photos.new, begun.photos.old))
+    fit = Fit(begun, recipe, new, old, begun.unlabelled_examples(begun.photos.unlabelled, extractor))
+    return fit.conclude(fit.train(), keep_statistics)
+
+
+class Fit(Generic[AnyModel]):
     """A recipe on a round's features. A training loop takes `start`, and gives its raw head to `finish`.
 
     Those heads have their rows in `order`: first the `n_base` that stay, and then those that train. `Auto` trains
@@ -34,15 +43,13 @@ class Fit(Generic[AnyNetwork]):
     """
 
     def __init__(
-        self, begun: Round[AnyNetwork], recipe: Recipe, photos: Photos, new: Features, old: Features, unlabelled: Tensor
+        self, begun: Round[AnyModel], recipe: Recipe, new: Examples, old: Examples, unlabelled: Examples
     ) -> None:
-        self.round, self.photos, self._old, model = begun, photos, old, begun.model
-        self._new = new = Features(new.views.cpu(), new.labels.cpu())
-        assert model.head is not None
+        self.round, self._new, self._old, model, memory = begun, new, old, begun.model, begun.memory
         _check_labels(begun, new.labels)
-        self._fresh = Counter(new.labels[begun.memory.labels_of(new.views[0]) != new.labels].tolist())
-        memory = begun.memory.with_photos(unlabelled, torch.full((len(unlabelled),), UNLABELLED))
-        memory = memory.with_photos(old.views[0], old.labels).with_photos(new.views[0], new.labels, corrects=True)
+        self._fresh = Counter(new.labels[memory.labels_of(new.views[0], new.digests) != new.labels].tolist())
+        for each in (unlabelled, old, new):
+            memory = memory.with_photos(each.views[0], each.labels, each.digests, corrects=each is new)
         choices = {name: getattr(begun.options, name) for name in ("revise_old", "use_names", "seed")}
         self._memory = with_names(model, with_settings(memory, recipe, **choices))
 
@@ -72,10 +79,8 @@ class Fit(Generic[AnyNetwork]):
     def finish(self, raw: Head) -> Head:
         return self._solution(raw).head.rows(self.order)
 
-    def conclude(
-        self, raw: Head, keep_statistics: bool | None = None, shown: Head | None = None
-    ) -> tuple[AnyNetwork, Report]:
-        """Return the taught model, and what to expect of it. A finished head that is `shown` is kept as it is."""
+    def conclude(self, raw: Head, keep_statistics: bool | None = None, shown: Head | None = None) -> AnyModel:
+        """Return the taught model, with its report. A finished head that is `shown` is kept as it is."""
         model, memory, solution = self.round.model, self._memory, self._solution(raw)
         if shown is not None:
             solution = solution._replace(
@@ -92,18 +97,18 @@ class Fit(Generic[AnyNetwork]):
             self.round.rows_to("add", "replace", "extend"),
             self._changes(solution.head),
             self._files(),
-            self.photos.copies,
+            self.round.photos.copies,
             is_solved,
         )
-        taught = replace(
+        return replace(
             model,
             head=solution.head,
             memory=(memory if is_solved else memory.settled(solution.head)) if keeps else None,
             keeps_memory=keeps,
             settings=asdict(memory.settings),
             history=(*model.history, *(Change(action, photos) for action, photos in counts.items() if photos)),
+            report=make_report(model, memory, solution, lesson),
         )
-        return taught, make_report(model, memory, solution, lesson)
 
     @property
     def _solvers_rows(self) -> Tensor:
@@ -131,14 +136,14 @@ class Fit(Generic[AnyNetwork]):
         is_correction = torch.isin(memory.labels, torch.tensor(self.round.rows_to("correct"), dtype=torch.long))
         return solve(replace(memory.settled(finished), corrects=memory.corrects & is_correction))
 
-    def _task_of_whole_head(self, old: Features) -> Task:
+    def _task_of_whole_head(self, old: Examples) -> Task:
         """An extended class trains on its remembered photos too."""
-        places, earlier, (views, labels) = torch.tensor(self.order).argsort(), self.round.memory, self._new
+        places, earlier, (views, labels, _) = torch.tensor(self.order).argsort(), self.round.memory, self._new
         is_earlier = torch.isin(earlier.labels, torch.tensor(self.order[self.n_base :]))
         views = torch.cat([views, earlier.features[is_earlier].to(views).expand(len(views), -1, -1)], 1)
         labels = places[torch.cat([labels, earlier.labels[is_earlier]])] - self.n_base
         is_base = places[old.labels] < self.n_base
-        base_data = (old.views[0].cpu()[is_base], places[old.labels][is_base]) if is_base.any() else (None, None)
+        base_data = (old.views[0][is_base], places[old.labels][is_base]) if is_base.any() else (None, None)
         return Task(
             self.before.rows(slice(self.n_base)),
             views[:, labels >= 0],
@@ -149,7 +154,7 @@ class Fit(Generic[AnyNetwork]):
 
     def _changes(self, head: Head) -> list[str]:
         """Say what became of the classes that the model had already."""
-        names, (views, labels) = self.round.model.classes.names, self._new
+        names, (views, labels, _) = self.round.model.classes.names, self._new
         given, right = Counter(labels.tolist()), Counter(labels[head.logits(views[0]).argmax(1) == labels].tolist())
         replaced = self.round.rows_to("replace")
         return [
@@ -165,9 +170,9 @@ class Fit(Generic[AnyNetwork]):
         """Return the files of the round's own photos, by their positions in the memory."""
         return {
             at: str(sample.image)
-            for samples, features in [(self.photos.old, self._old), (self.photos.new, self._new)]
-            if len(samples) == len(features.labels)  # a user's own loader may not tell its files
-            for at, sample in zip(self._memory.find(features.views[0]).tolist(), samples, strict=True)
+            for samples, found in [(self.round.photos.old, self._old), (self.round.photos.new, self._new)]
+            if len(samples) == len(found.labels)  # a user's own loader may not tell its files
+            for at, sample in zip(self._memory.find(found.views[0], found.digests).tolist(), samples, strict=True)
             if isinstance(sample.image, os.PathLike)
         }
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 
 import torch
 
-from mvcn_fast._data.atomic import check_replaceable, replacing_folder, reserved
+from mvcn_fast._data.atomic import check_output_file, check_replaceable, replacing_folder, reserved
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._head.memory import Memory, Settings
 from mvcn_fast._model.adapters import CannotWrite, Hints, Opened, adapters, with_native_network
@@ -23,6 +25,7 @@ from mvcn_fast._model.files import (
     WEIGHTS,
     check_downloaded,
     config_of,
+    is_export,
     read_json,
     read_tensors,
     weight_files,
@@ -33,8 +36,9 @@ from mvcn_fast._model.halves import FIRST, SECOND, read_halves, write_halves
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Steps
 from mvcn_fast._model.scores import check_scores
+from mvcn_fast._model.stamps import Stamps
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD, PROCESSOR = "mvcn_fast.json", "preprocessor_config.json"
 STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
 _OWNED = (CONFIG, STATISTICS, RECORD, PROCESSOR, FIRST, SECOND, "adapter_config.json")
@@ -53,6 +57,24 @@ def check_output(folder: Path, overwrite: bool) -> None:
         raise MVCNError(f"{folder} already holds a model: replace it with `overwrite=True` or `--overwrite`")
 
 
+def check_model_output(output: Path, overwrite: bool) -> None:
+    """`check_output`, for a file of `learn.export` too."""
+    if is_export(output):
+        check_output_file(output, overwrite, is_same_kind=zipfile.is_zipfile)  # as every such file is
+    else:
+        check_output(output, overwrite)
+
+
+@contextmanager
+def model_output(output: Path, overwrite: bool) -> Iterator[None]:
+    """Round all the work, so that a run which reads `output` too starts from what the run before it saved."""
+    check_model_output(output, overwrite)
+    # There is nothing to read in a folder that is still to be made, and a failed run should not leave one.
+    with reserved(output) if output.expanduser().resolve().parent.exists() else nullcontext():
+        check_model_output(output, overwrite)
+        yield
+
+
 def save_folder(classifier: LabelledNetwork, folder: Path, overwrite: bool = False, photos: Sequence[Any] = ()) -> None:
     """The folder is kept only if it gives the classifier's scores, on a made-up photo and on `photos`."""
     check_output(folder, overwrite)
@@ -63,11 +85,11 @@ def save_folder(classifier: LabelledNetwork, folder: Path, overwrite: bool = Fal
         with replacing_folder(folder, owned=[*_OWNED, *stale]) as draft:
             write_folder(classifier, draft, photos)
             write_card(classifier, draft, folder)
-        classifier.stamps[folder.resolve()] = _stamp(folder)
+        classifier.stamps.note(folder, _stamp(folder))
 
 
 def _check_unchanged(classifier: LabelledNetwork, folder: Path) -> None:
-    if _is_model(folder) and classifier.stamps.get(folder.resolve()) not in (None, _stamp(folder)):
+    if _is_model(folder) and not classifier.stamps.allow(folder, _stamp(folder)):
         raise MVCNError(
             f"{folder} has changed since this model was loaded from it, and saving would lose that change: "
             "load it again and repeat yours, or save to another folder"
@@ -119,7 +141,8 @@ def _read(folder: Path, hints: Hints) -> Opened:
     weights = weight_files(folder)
     for file in [*([file for file in weights if file.suffix == ".safetensors"] or weights), *folder.glob(STATISTICS)]:
         check_downloaded(file)
-    config, stamps = config_of(folder), {folder.resolve(): _stamp(folder)}
+    config, stamps = config_of(folder), Stamps()
+    stamps.note(folder, _stamp(folder))
     record = _record(folder, config)
     opened = read_halves(folder, read_folder) or next(
         filter(None, (each.open(folder, hints) for each in adapters())), None
@@ -127,7 +150,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
     if opened is None:
         raise MVCNError(f"{folder} is not a saved model: {_what_it_lacks(folder)}")
     if not record:
-        return replace(opened, past={"stamps": stamps})
+        return replace(opened, past={**opened.past, "stamps": stamps})
     classes = opened.classes
     if classes is None or list(classes.names) != config.get("label_names", classes.names) or not classes.names:
         raise ValueError("its label names do not fit its classes")

@@ -11,7 +11,7 @@ from mvcn_fast._head.estimates import within_limit
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import ranks_in_class
-from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.model import Model
 
 _FEWEST_PHOTOS = 3  # of a class. With two, there is only one size of part
 # Never the whole: the solver's leave-one-out scores are more cautious than these, and the curve would seem to fall.
@@ -31,7 +31,7 @@ class LearningCurve(NamedTuple):
     """Up to three classes that a few more photos would help most, the neediest first."""
 
 
-def learning_curve(model: LabelledNetwork) -> LearningCurve:
+def learning_curve(model: Model) -> LearningCurve:
     if model.memory is None or not (is_judged := model.memory.added & (model.memory.counts >= _FEWEST_PHOTOS)).any():
         raise MVCNError("to tell whether more photos would help, the model must remember three photos of a new class")
     memory = _shuffled(model.memory)

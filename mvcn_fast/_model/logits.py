@@ -11,7 +11,7 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.layers import MULTI_LABEL_REASON, find_head, is_linear, output_of, recording
-from mvcn_fast._model.network import AnyNetwork
+from mvcn_fast._model.network import LabelledNetwork
 
 _ENDINGS = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 
@@ -23,7 +23,7 @@ class Log(nn.Module):
         return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 
-def giving_logits(classifier: AnyNetwork) -> AnyNetwork:
+def giving_logits(classifier: LabelledNetwork) -> LabelledNetwork:
     """A classifier the softmax of whose output is this one's probabilities. It shares the weights."""
     network = classifier.network
     parts = {part: name for name, part in network.named_modules() if is_linear(part) or isinstance(part, _ENDINGS)}

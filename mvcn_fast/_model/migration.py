@@ -8,12 +8,12 @@ from torch import Tensor
 
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._model.classes import Change, photo_counts
-from mvcn_fast._model.network import AnyNetwork
+from mvcn_fast._model.network import LabelledNetwork
 
 _UNKNOWN = 10**9  # photos, of a class that is older than the history
 
 
-def with_statistics(model: AnyNetwork, statistics: Mapping[str, Tensor]) -> AnyNetwork:
+def with_statistics(model: LabelledNetwork, statistics: Mapping[str, Tensor]) -> LabelledNetwork:
     """The head stays as it was stored. Only a class whose photos were all kept is solved again by a later change."""
     if "photos/features" not in statistics:
         return model
@@ -27,6 +27,7 @@ def with_statistics(model: AnyNetwork, statistics: Mapping[str, Tensor]) -> AnyN
         features=features,
         labels=labels,
         corrects=torch.zeros_like(labels, dtype=torch.bool),
+        digests=torch.zeros_like(labels),
     )
     before = Change("add", {name: _UNKNOWN for change in model.history for name in change.photos})
     taught, kept = photo_counts([before, *model.history]), memory.counts.tolist()

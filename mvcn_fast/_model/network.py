@@ -1,4 +1,4 @@
-"""All that a classifier consists of: a network, its input, its classes, and what it was taught."""
+"""A model as one whole network: the form that adapters open and write, a Learner holds, and ONNX traces."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,17 @@ from mvcn_fast._model.classes import Change, Classes
 from mvcn_fast._model.describing import prepare_alike
 from mvcn_fast._model.layers import LinearHead, find_head
 from mvcn_fast._model.preprocessing import Preprocessing, first_of, probe_image
+from mvcn_fast._model.stamps import Stamps
+from mvcn_fast._model.text_encoder import TextEncoder
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 
-AnyNetwork = TypeVar("AnyNetwork", bound="LabelledNetwork")
+PAST = ("memory", "keeps_memory", "settings", "history", "stamps")
+"""The fields that say what a model was taught, as `Model` documents them."""
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledNetwork:
-    """The state of a `Classifier`, for the modules that its methods call."""
+    """`joining` turns it into a model's backbones and head, and back."""
 
     network: nn.Module
     """From a batch of inputs to logits. Where there is a `head`, it stands for the network's last layers."""
@@ -37,15 +40,14 @@ class LabelledNetwork:
     head_layers: Sequence[str] = ()
     photo_size: tuple[int, int] | None = None
     """The width and height of the photos that it is made for, where the preprocessing does not resize."""
+    text_encoder: TextEncoder | None = None
+    """Where the network came with its text half."""
 
     memory: Memory | None = None
-    """What `head` was solved from. None where nothing was taught, or nothing was kept."""
     keeps_memory: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """The fields of the last `Settings`, since the user's choices outlast the memory."""
     history: Sequence[Change] = ()
-    stamps: dict[Path, str] = field(default_factory=dict)
-    """The folders that it was read from or saved to, as they were then. All the values made from it share this."""
+    stamps: Stamps = field(default_factory=Stamps)
 
     @property
     def device(self) -> torch.device:
@@ -55,11 +57,6 @@ class LabelledNetwork:
     def second_width(self) -> int:
         """How many of the features, the last ones, are a second backbone's."""
         return self.network.second.width if isinstance(self.network, TwoBackboneNetwork) else 0
-
-    def remembered(self) -> Memory:
-        """Return the memory, or else that of a head in which every row is an original one."""
-        assert self.head is not None
-        return self.memory or replace(Memory.of(self.head, self.second_width), settings=Settings(**self.settings))
 
     def example(self) -> Tensor:
         """A batch of one input."""
@@ -75,6 +72,14 @@ class LabelledNetwork:
         layers = [name.removeprefix("first.") for name in self.head_layers]
         classes = Classes(self.classes.names)
         return LabelledNetwork(self.network.first, first_of(self.preprocessing), classes, None, layers, self.photo_size)
+
+    def without_memory(self) -> Self:
+        return replace(self, memory=None, keeps_memory=False)
+
+    def fingerprint(self) -> list[float]:
+        """Changes with the backbones, as when `learn.load` brings others. Remembered features are then out of date."""
+        trained, tensors = set(self.layers().parameters()), self.network.state_dict(keep_vars=True).values()
+        return [tensor.detach().sum().item() for tensor in tensors if tensor not in trained]
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         """The answers stay, but features of photos that were prepared otherwise cannot be solved with new ones."""

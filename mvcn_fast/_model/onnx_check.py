@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.onnx_model import open_session
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.describing import detail_used, opener_for
 from mvcn_fast._model.preprocessing import black_and_white, resizes
 from mvcn_fast._progress import progress
@@ -26,7 +26,7 @@ _LEAST_AGREEMENT = 0.8  # of an 8-bit model with the full one. A sound one flips
 class Check:
     """What the model makes of real photos, which show another way of resizing where a smooth image hides it."""
 
-    def __init__(self, classifier: Classifier, module: nn.Module, photos: Sequence[Any]) -> None:
+    def __init__(self, classifier: LabelledNetwork, module: nn.Module, photos: Sequence[Any]) -> None:
         opener, self._module = opener_for(classifier.preprocessing), module
         self.prepare = lambda photo: classifier.preprocessing(opener(photo)).as_subclass(Tensor).float().cpu()
         self.detail = detail_used(classifier.preprocessing)

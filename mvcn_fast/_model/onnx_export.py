@@ -18,10 +18,11 @@ from mvcn_fast._data.atomic import check_output_file, replacing_file, reserved
 from mvcn_fast._data.onnx_inputs import ExactInputs, Inputs
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.describing import timm_config
 from mvcn_fast._model.onnx_check import Check
-from mvcn_fast._model.predicting import ready_to_answer
+from mvcn_fast._model.joining import predictor_of
+from mvcn_fast._model.model import Model
 from mvcn_fast._model.preprocessing import resizes
 from mvcn_fast._progress import progress
 
@@ -43,7 +44,7 @@ class Written(NamedTuple):
 
 
 def write_onnx(
-    classifier: Classifier,
+    classifier: LabelledNetwork,
     path: Path,
     overwrite: bool,
     unknown_rate: float | None = None,
@@ -96,27 +97,24 @@ def write_onnx(
 class _Exported(nn.Module):
     """From inputs to logits and, with an unknown rate, to familiarity and the flag."""
 
-    def __init__(self, classifier: Classifier, unknown_rate: float | None) -> None:
+    def __init__(self, classifier: LabelledNetwork, unknown_rate: float | None) -> None:
         super().__init__()
         self.network, self.unknown_rate, self.outputs = classifier.network, unknown_rate, ["logits"]
         if unknown_rate is not None:
             check_unknown_rate(unknown_rate)
-            classifier, _, familiarity = ready_to_answer(classifier)
-            if familiarity is None:
+            model = predictor_of(classifier)
+            if not isinstance(model, Model) or model.familiarity is None:
                 raise MVCNError(NO_FAMILIARITY)
-            self.familiarity, self.head = familiarity, classifier.layers() if classifier.head_layers else None
+            self.familiarity, self.head = model.familiarity, classifier.with_head_found().layers()
             self.outputs += ["familiarity", "unknown"]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if self.unknown_rate is None:
             return (self.network(images),)
-        if self.head is not None:
-            outputs: list[Tensor] = []
-            with self.network.register_forward_hook(lambda _, __, output: outputs.append(output)):
-                features = self.head.features(self.network, images)
-            (logits,) = outputs
-        else:
-            logits = features = self.network(images)
+        outputs: list[Tensor] = []
+        with self.network.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            features = self.head.features(self.network, images)
+        (logits,) = outputs
         familiarity = self.familiarity(features)
         return logits, familiarity, familiarity < self.unknown_rate
 
@@ -159,7 +157,7 @@ def _converted(model: Any, opset: int) -> Any:
     return model
 
 
-def _described(classifier: Classifier, check: Check, standalone: bool) -> dict[str, Any]:
+def _described(classifier: LabelledNetwork, check: Check, standalone: bool) -> dict[str, Any]:
     """The metadata `preprocessing`, and `exact_inputs` where timm's transform would give other answers."""
     config = timm_config(classifier.preprocessing, classifier.photo_size)
     if config and check.is_matched_by(Inputs(**config)):

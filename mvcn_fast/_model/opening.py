@@ -1,4 +1,4 @@
-"""Whatever the user calls a model, as a `Classifier` on a private copy."""
+"""Whatever the user calls a model, as a `LabelledNetwork` on a private copy."""
 
 import warnings
 from collections import Counter
@@ -18,8 +18,8 @@ from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, state_di
 from mvcn_fast._model.adapters.transformers_models import Processed
 from mvcn_fast._model.assumptions import describe_assumed, with_stated
 from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.files import WEIGHT_SUFFIXES, config_of
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.files import WEIGHT_SUFFIXES, as_path, config_of, is_export
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.logits import giving_logits
@@ -29,14 +29,12 @@ from mvcn_fast._model.published import SHORT_NAMES
 from mvcn_fast._model.wrappers import private_copy
 
 
-def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = True, **given: Any) -> Classifier:
+def open_network(source: Any, further: Sequence[Adapter] = (), named: bool = True, **given: Any) -> LabelledNetwork:
     """From a name, a folder, a file of weights or a module. `further` adapters, of a higher layer, are asked first.
 
     Without `named`, only its features are wanted.
     `given` are the fields of `Hints`, but that `vocab` may be the path of a file that lists the names.
     """
-    if isinstance(source, Classifier):
-        return source
     if isinstance(given.get("vocab"), Path):
         given["vocab"] = read_names(given["vocab"])
     hints = Hints(**given)
@@ -47,71 +45,42 @@ def open_classifier(source: Any, further: Sequence[Adapter] = (), named: bool = 
 
     preprocessing = _preprocessing(opened, hints.transform)
     own = opened.preprocessing or preprocessing, opened.classes or Classes([])
-    classifier = with_statistics(
-        Classifier(network, *own, photo_size=opened.photo_size, **opened.past), opened.statistics
+    whole = with_statistics(
+        LabelledNetwork(network, *own, photo_size=opened.photo_size, **opened.past), opened.statistics
     )
     if hints.transform is not None:
-        classifier = replace(classifier.with_preprocessing(preprocessing), photo_size=None)
+        whole = replace(whole.with_preprocessing(preprocessing), photo_size=None)
     if hints.vocab is not None:
-        classifier = _with_vocab(classifier, hints.vocab)
-    classes = classifier.classes
+        whole = _with_vocab(whole, hints.vocab)
+    classes = whole.classes
     has_placeholder = opened.classes is not None and not opened.classes.names
-    if has_placeholder and classifier.classes.names:
+    if has_placeholder and whole.classes.names:
         raise MVCNError("this model is a backbone, with no classes to name: leave out `vocab=` (--labels)")
     if not named:
-        return classifier
+        return whole
     if opened.classes is None and hints.vocab is None:
         raise MVCNError("this model does not name its classes: pass them as `vocab=` (--labels), [] for a backbone")
-    if warning := describe_assumed(classifier):
+    if warning := describe_assumed(whole):
         warnings.warn(warning, stacklevel=1)
     if not classes.names:
-        return classifier if has_placeholder else _as_backbone(classifier)
+        return whole if has_placeholder else _as_backbone(whole)
     # Only our own edits leave a model with one class.
     is_ours = "mvcn_fast" in config_of(source) or is_export(source) or not isinstance(source, str | Path | nn.Module)
-    if len(classes.names) == 1 and not is_ours and output_of(network, classifier.example()).numel() == 1:
+    if len(classes.names) == 1 and not is_ours and output_of(network, whole.example()).numel() == 1:
         raise MVCNError(
             "this model has one output, which tells two classes apart: name both with `vocab=` (--labels), "
             "first the one that it scores low, as in good,faulty"
         )
-    return giving_logits(classifier)
+    return giving_logits(whole)
 
 
-def require_classes(classifier: Classifier, check: bool = False) -> Classifier:
+def require_classes(whole: LabelledNetwork, check: bool = False) -> LabelledNetwork:
     """With `check`, as many as the network has outputs."""
-    if not (names := classifier.classes.names):
+    if not (names := whole.classes.names):
         raise MVCNError("this model is a backbone without classes: give it some with `add_classes` or `mvcn add`")
-    if check and (count := output_of(classifier.network, classifier.example())[0].numel()) != len(names):
+    if check and (count := output_of(whole.network, whole.example())[0].numel()) != len(names):
         raise MVCNError(f"the vocabulary has {len(names)} names, but the model has {count} classes")
-    return classifier
-
-
-def for_one_size(classifier: Classifier, samples: Sequence[Sample]) -> Classifier:
-    """A model that does not resize is made for the size of these photos, which must all have it to share a batch."""
-    if not samples or resizes(classifier.preprocessing):
-        return classifier
-    sizes = [open_image(sample.image).size for sample in samples]
-    ((width, height), _), *others = Counter(sizes).most_common()
-    if others:
-        odd = [
-            f"{sample.image if isinstance(sample.image, Path) else sample.label} ({size[0]} x {size[1]})"
-            for sample, size in zip(samples, sizes, strict=True)
-            if size != (width, height)
-        ]
-        raise MVCNError(
-            f"this model does not resize its photos, so all need one size. Most are {width} x {height}, but not "
-            f"{abridge(odd)}: resize them to the size that it was trained on"
-        )
-    return replace(classifier, photo_size=classifier.photo_size or (width, height))
-
-
-def is_export(path: object) -> bool:
-    """Whether `path` names a file of `learn.export`."""
-    return isinstance(path, str | Path) and as_path(path).suffix.lower() == ".pkl" and not as_path(path).is_dir()
-
-
-def as_path(name: str | Path) -> Path:
-    """Where the model would be, if `name` means a saved one."""
-    return Path(str(name).removeprefix("local-dir:")).expanduser()
+    return whole
 
 
 def _located(source: Any) -> Any:
@@ -159,9 +128,9 @@ def _preprocessing(opened: Opened, transform: Any) -> Preprocessing:
     return opened.preprocessing
 
 
-def _with_vocab(classifier: Classifier, vocab: Sequence[str]) -> Classifier:
+def _with_vocab(whole: LabelledNetwork, vocab: Sequence[str]) -> LabelledNetwork:
     """Each row keeps all that the model knows of it, but for the embedding of its earlier name."""
-    earlier, memory = classifier.classes, classifier.memory
+    earlier, memory = whole.classes, whole.memory
     classes = replace(named_classes(vocab), added=earlier.added, descriptions=earlier.descriptions)
     if memory is not None and len(classes.names) != len(earlier.names):
         raise MVCNError(
@@ -169,11 +138,11 @@ def _with_vocab(classifier: Classifier, vocab: Sequence[str]) -> Classifier:
         )
     renamed = [row for row, pair in enumerate(zip(earlier.names, classes.names, strict=False)) if len({*pair}) > 1]
     reworded = [row for row in renamed if row not in classes.descriptions]
-    return replace(classifier, classes=classes, memory=memory and memory.without_names(reworded))
+    return replace(whole, classes=classes, memory=memory and memory.without_names(reworded))
 
 
-def _as_backbone(classifier: Classifier) -> Classifier:
+def _as_backbone(whole: LabelledNetwork) -> LabelledNetwork:
     """A module that the user gave no classes: its output is the features."""
-    features = output_of(classifier.network, classifier.example()).flatten(1)
+    features = output_of(whole.network, whole.example()).flatten(1)
     placeholder = nn.Linear(features.shape[1], 1).to(features)
-    return replace(classifier, network=nn.Sequential(classifier.network, nn.Flatten(), placeholder).eval())
+    return replace(whole, network=nn.Sequential(whole.network, nn.Flatten(), placeholder).eval())

@@ -18,6 +18,12 @@ _SHARDS = f"{WEIGHTS}.index.json"
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<revision>.+))?")
 
 
+def download_size(name: str) -> int | None:
+    """The bytes of a model's weights that are still to fetch: 0 if they are here, and None if they cannot be had."""
+    place = Published.at(name) or Published.at(SHORT_NAMES.get(name, name))
+    return place.bytes_to_fetch() if place else None
+
+
 @dataclass(frozen=True)
 class Published:
     name: str

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from mvcn_fast._data.duplicates import Copies
+from mvcn_fast._data.digests import Copies
 from mvcn_fast._data.samples import abridge
 from mvcn_fast._head import estimates
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.names import names_fit
 from mvcn_fast._head.solve import Solution, solve
 from mvcn_fast._model.class_texts import reads_names
-from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.model import Model
 
 TRY_SECOND_BACKBONE = (
     'let a general model look at the photos too: --second-backbone siglip (in Python, second_backbone="siglip")'
@@ -173,7 +173,7 @@ class Lesson(NamedTuple):
     """False where another recipe made the head. No photo was then left out."""
 
 
-def make_report(model: LabelledNetwork, memory: Memory, solution: Solution, lesson: Lesson) -> Report:
+def make_report(model: Model, memory: Memory, solution: Solution, lesson: Lesson) -> Report:
     names, counts, left_out = model.classes.names, memory.counts.tolist(), solution.left_out
     loss, added = estimates.loss_of(memory, left_out), memory.added.nonzero()[:, 0].tolist()
     accuracies = estimates.class_accuracies(memory, left_out) if lesson.is_solved else {}

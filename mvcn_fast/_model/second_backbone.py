@@ -11,51 +11,58 @@ from torch import Tensor, nn
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.adapters.image_text_models import ImageHalf
+from mvcn_fast._model.adapters.image_text_models import ImageHalf, image_half_of, text_encoder_of
 from mvcn_fast._model.both_inputs import BothInputs
 from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.describing import steps_for
-from mvcn_fast._model.network import AnyNetwork, LabelledNetwork
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.model import AnyModel
+from mvcn_fast._model.backbone import Backbone
 from mvcn_fast._model.preprocessing import Preprocessing, Steps, black_and_white, first_of, resizes
 from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
 
 
-def with_second_backbone(base: AnyNetwork, other: LabelledNetwork) -> AnyNetwork:
-    """`base`, whose head also sees the features of `other`. No class uses them yet, so no logit changes."""
-    if _is_held(other.network, base.network):  # opening it again has told where its text half is
-        return base
+def with_second_backbone(base: AnyModel, other: LabelledNetwork) -> AnyModel:
+    """Return `base`, whose head also sees the features of `other`. No class uses them yet, so no logit changes.
+
+    A model that has this backbone already gains only its text half.
+    """
+    first, last = base.backbones[0], base.backbones[-1]
+    encoder, held = other.text_encoder or text_encoder_of(other.network), image_half_of(last.network)
+    if held and isinstance(other.network, ImageHalf) and other.network.digest == held.digest:
+        backbones = *base.backbones[:-1], replace(last, text_encoder=other.text_encoder or last.text_encoder)
+        return replace(base, backbones=backbones)
     if other.second_width:
         raise MVCNError("the second backbone has two backbones itself: name a plain one, such as siglip or dinov2")
-    second = _as_second(other, first_of(base.preprocessing))
-    if isinstance(base.network, TwoBackboneNetwork):
-        if not _same_weights(base.network.second, second):
+    network, preprocessing = _as_second(other, first.preprocessing).eval(), first.preprocessing
+    if isinstance(last.network, SecondBackbone):
+        if not _same_weights(last.network, network):
             raise MVCNError("this model has another second backbone, which its classes need: leave the option out")
         return base
-    base = base.with_head_found()
-    if (own := steps_for(other.preprocessing)) and _sees_less(base, second.size):
-        second.first_size = list(base.example().shape[2:])
-        base = replace(base, preprocessing=BothInputs(base.preprocessing, Steps(own)))
-    assert base.head is not None
+    if (own := steps_for(other.preprocessing)) and _sees_less(first, network.size):
+        network.first_size, preprocessing = list(first.example().shape[2:]), BothInputs(preprocessing, Steps(own))
+    second = Backbone(network, preprocessing, network.width, (), first.photo_size, encoder).on(base.device)
     return replace(
         base,
-        network=TwoBackboneNetwork(base.network, second, base.layers().n_classes).to(base.device).eval(),
+        backbones=(first, second),
         head=Head(F.pad(base.head.weight, (0, second.width)), base.head.bias),
         memory=base.memory and base.memory.with_second_width(second.width),
-        head_layers=[f"first.{name}" for name in base.head_layers],
     )
 
 
-def _sees_less(base: LabelledNetwork, size: Sequence[int]) -> bool:
-    """Whether `base` shrinks a photo below `size`. Where it opens files in its own way, only it knows their pixels."""
-    if getattr(base.preprocessing, "reads_files", False) or not resizes(base.preprocessing):
+def without_second_backbone(base: AnyModel) -> AnyModel:
+    """Return `base` on its own backbone. Its head loses the columns of the other."""
+    first, memory = base.backbones[0], base.memory and base.memory.with_second_width(0)
+    first = replace(first, text_encoder=first.text_encoder or text_encoder_of(first.network))
+    return replace(base, backbones=(first,), head=Head(base.head.weight[:, : first.width], base.head.bias), memory=memory)
+
+
+def _sees_less(backbone: Backbone, size: Sequence[int]) -> bool:
+    """Whether it shrinks a photo below `size`. Where it opens files in its own way, only it knows their pixels."""
+    if getattr(backbone.preprocessing, "reads_files", False) or not resizes(backbone.preprocessing):
         return False
-    spare = [side - own for side, own in zip(size, base.example().shape[2:], strict=True)]
+    spare = [side - own for side, own in zip(size, backbone.example().shape[2:], strict=True)]
     return min(spare) >= 0 and any(spare)
-
-
-def _is_held(given: nn.Module, network: nn.Module) -> bool:
-    digests = [part.digest for part in network.modules() if isinstance(part, ImageHalf)]
-    return isinstance(given, ImageHalf) and given.digest in digests
 
 
 def _as_second(other: LabelledNetwork, first: Preprocessing) -> SecondBackbone:
@@ -73,7 +80,8 @@ def _as_second(other: LabelledNetwork, first: Preprocessing) -> SecondBackbone:
     bare = replace(other, head=Head(torch.zeros(1, inputs), torch.zeros(1)), classes=numbered_classes(1))
     network = with_native_network(bare).network
     width = getattr(network, "pooled_width", 0) or inputs // len(other.head_layers)
-    return SecondBackbone(network, other.head_layers, width, other.example().shape[2:], gain.tolist(), offset.tolist())
+    size = other.example().shape[2:]
+    return SecondBackbone(network, other.head_layers, width, size, gain.tolist(), offset.tolist()).to(other.device)
 
 
 def _levels(preprocessing: Preprocessing, owner: str) -> tuple[Tensor, Tensor]:
@@ -89,18 +97,3 @@ def _levels(preprocessing: Preprocessing, owner: str) -> tuple[Tensor, Tensor]:
 def _same_weights(known: SecondBackbone, given: SecondBackbone) -> bool:
     pairs = list(zip(known.network.parameters(), given.network.parameters(), strict=False))
     return known.width == given.width and all(torch.equal(ours.cpu(), theirs.cpu()) for ours, theirs in pairs)
-
-
-def without_second_backbone(base: AnyNetwork) -> AnyNetwork:
-    """Return `base` on its own backbone. Its head loses the columns of the other."""
-    assert base.head is not None
-    first, head = base.first_half(), Head(base.head.weight[:, : -base.second_width], base.head.bias)
-    memory = base.memory and base.memory.with_second_width(0)
-    return replace(
-        base,
-        network=first.network,
-        preprocessing=first.preprocessing,
-        head_layers=first.head_layers,
-        head=head,
-        memory=memory,
-    )

@@ -1,25 +1,34 @@
-"""The first half of a round of teaching: the classes and the photos that it concerns."""
+"""The first half of `Classifier.add`: the classes and the photos that a round of teaching concerns."""
 
 import warnings
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
 
 import torch
+from torch import Tensor
 
-from mvcn_fast._data.duplicates import Copies, without_duplicates
+from mvcn_fast._data.digests import Copies, without_duplicates
+from mvcn_fast._data.given import TeachingPhotos
+from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample, abridge, clean_label
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.memory import Memory, check_photo_count
+from mvcn_fast._head.memory import UNLABELLED, Memory, check_photo_count
 from mvcn_fast._model.class_texts import reads_names
 from mvcn_fast._model.classes import photo_counts
-from mvcn_fast._model.features import Features, FeaturesOf
-from mvcn_fast._model.network import AnyNetwork
+from mvcn_fast._model.features import AFRESH, Extractor
+from mvcn_fast._model.model import AnyModel, Model
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.preprocessing import resizes
+from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
+from mvcn_fast._model.second_backbone import with_second_backbone
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """As `novel_learner` documents them. None keeps the model's earlier choice."""
+    """As `Classifier.add` documents them. None keeps the model's earlier choice."""
 
     extend: bool = False
     replace: bool | Collection[str] = False
@@ -39,26 +48,54 @@ class Photos:
     copies: Copies = field(default_factory=lambda: Copies([], []))
 
 
+class Examples(NamedTuple):
+    """Photos as the memory takes them."""
+
+    views: Tensor
+    """Their features, shape (views, photos, width), with the plain view first."""
+    labels: Tensor
+    digests: Tensor
+
+
 @dataclass(frozen=True, eq=False)
-class Round(Generic[AnyNetwork]):
-    model: AnyNetwork
+class Round(Generic[AnyModel]):
+    model: AnyModel
     """With a row for each new class. Until a `Fit` concludes, that is the mean row, which never wins."""
     memory: Memory
     """With room for those classes, and without the round's photos."""
     rows: Mapping[str, Sequence[int]]
     """The rows that get photos or a description, by what that does to them: add, replace, extend or correct."""
     options: Options
+    photos: Photos = field(default_factory=Photos)
 
     @classmethod
-    def of(cls, base: AnyNetwork, labels: Collection[str], options: Options) -> "Round[AnyNetwork]":
-        """Begin a round on photos with these labels. A description of an unknown label adds a class without photos."""
+    def begin(
+        cls,
+        base: AnyModel,
+        given: TeachingPhotos,
+        options: Options,
+        second: LabelledNetwork | None = None,
+        extractor: Extractor = AFRESH,
+    ) -> "Round[AnyModel]":
+        """Every way of teaching starts here: `Classifier.add`, `novel_learner` and the page."""
+        if not (given.new.train or options.descriptions):
+            raise MVCNError("there are no photos to learn from")
+        if extractor is AFRESH:  # kept features have passed through the preprocessing already
+            base = for_one_size(base, [*given.new.train, *given.new.valid])
+            check_assumed_preprocessing(base, given.old)
+        base = base.changed() if second is None else with_second_backbone(base.changed(), second)
+        begun = cls._with_classes(base, {sample.label for sample in given.new.train}, options)
+        return begun.with_photos(given.new.train, given.old, given.unlabelled, extractor)
+
+    @classmethod
+    def _with_classes(cls, base: AnyModel, labels: Collection[str], options: Options) -> "Round[AnyModel]":
+        """Make room for photos with these labels. A description of an unknown label adds a class without photos."""
         replacing = [options.replace] if isinstance(options.replace, str) else options.replace
         if options.extend and replacing is True:
             raise MVCNError(
                 "a class is either extended or replaced: choose one of `extend` and `replace` (--extend, --replace)"
             )
-        base, descriptions = base.with_head_found(), _checked(options.descriptions or {})
-        assert base.head is not None
+        descriptions = _checked(options.descriptions or {})
         listed = {row for name in ([] if isinstance(replacing, bool) else replacing) for row in base.classes.rows(name)}
         known = base.classes.row_of(label for label in labels if options.extend and base.classes.rows(label))
         known = {label: row for label, row in known.items() if row not in listed}
@@ -89,9 +126,8 @@ class Round(Generic[AnyNetwork]):
         return cls(replace(base, classes=classes, head=head, memory=base.memory and memory), memory, rows, options)
 
     @classmethod
-    def on_grown_head(cls, model: AnyNetwork, n_base: int) -> "Round[AnyNetwork]":
+    def on_grown_head(cls, model: AnyModel, n_base: int) -> "Round[AnyModel]":
         """Begin a round on a head that the user grew past `n_base` rows."""
-        assert model.head is not None
         if not 0 < n_base < (count := len(model.head.bias)):
             raise MVCNError(f"n_base is {n_base}, but the head's {count} rows must hold old and new classes")
         rows, memory = list(range(n_base, count)), model.memory
@@ -99,30 +135,56 @@ class Round(Generic[AnyNetwork]):
             memory = replace(model, head=model.head.rows(slice(n_base)), memory=None).remembered()
         classes = replace(model.classes, added=sorted({*model.classes.added, *rows}))
         return cls(
-            replace(model, classes=classes, memory=None), memory.with_classes(count, rows), {"add": rows}, Options()
+            model.changed(classes=classes, memory=None), memory.with_classes(count, rows), {"add": rows}, Options()
         )
 
     def rows_to(self, *actions: str) -> list[int]:
         return sorted(row for action in actions for row in self.rows.get(action, ()))
 
-    def photos(self, new: Sequence[Sample], old: Sequence[Sample] = (), unlabelled: Sequence[Any] = ()) -> Photos:
-        """Return the photos without copies, and without those of `base_data` whose classes the round makes anew."""
+    def with_photos(
+        self, new: Sequence[Sample], old: Sequence[Sample], unlabelled: Sequence[Any], extractor: Extractor = AFRESH
+    ) -> "Round[AnyModel]":
+        """Take each photo once, and none of `base_data` whose class the round makes anew."""
         classes = self.model.classes
         new, made = classes.respelt(new), {classes.names[row] for row in self.rows_to("add", "replace")}
         if old and not (old := [sample for sample in classes.respelt(old) if sample.label not in made]):
             raise MVCNError("`base_data` holds no image of an old class")
-        # Only their features can tell whether the memory has the other photos already.
+        # Before any is decoded. The memory may have the photos of known classes already.
         unseen = sum(sample.label in made for sample in new)
         check_photo_count(unseen + max(len(self.memory.labels), len(new) - unseen + len(old) + len(unlabelled)))
-        kept, copies = without_duplicates([*new, *old])
+        kept, copies = without_duplicates([*new, *old], extractor.digests([each.image for each in (*new, *old)]))
         new, old = [new[at] for at in kept if at < len(new)], [old[at - len(new)] for at in kept if at >= len(new)]
-        return Photos(new, old, unlabelled, copies)
+        distinct = {digest or str(at): at for at, digest in enumerate(extractor.digests(unlabelled))}
+        return replace(self, photos=Photos(new, old, [unlabelled[at] for at in distinct.values()], copies))
 
-    def features(self, samples: Sequence[Sample], features_of: FeaturesOf) -> Features:
+    def examples(self, samples: Sequence[Sample], extractor: Extractor = AFRESH) -> Examples:
         """Return the plain view of the photos, labelled by row."""
         rows = self.model.classes.row_of({sample.label for sample in samples})
-        labels = torch.tensor([rows[sample.label] for sample in samples], dtype=torch.long)
-        return Features(features_of(self.model, [sample.image for sample in samples])[None], labels)
+        found = self.unlabelled_examples([sample.image for sample in samples], extractor)
+        return found._replace(labels=torch.tensor([rows[sample.label] for sample in samples], dtype=torch.long))
+
+    def unlabelled_examples(self, photos: Sequence[Any], extractor: Extractor = AFRESH) -> Examples:
+        features, digests = extractor.features(self.model.backbones, photos), extractor.digests(photos)
+        return Examples(features[None], torch.full((len(photos),), UNLABELLED), torch.tensor(digests, dtype=torch.long))
+
+
+def for_one_size(model: AnyModel, samples: Sequence[Sample]) -> AnyModel:
+    """A model that does not resize is made for the size of these photos, which must all have it to share a batch."""
+    if not samples or resizes(model.backbones[0].preprocessing):
+        return classifier
+    sizes = [open_image(sample.image).size for sample in samples]
+    ((width, height), _), *others = Counter(sizes).most_common()
+    if others:
+        odd = [
+            f"{sample.image if isinstance(sample.image, Path) else sample.label} ({size[0]} x {size[1]})"
+            for sample, size in zip(samples, sizes, strict=True)
+            if size != (width, height)
+        ]
+        raise MVCNError(
+            f"this model does not resize its photos, so all need one size. Most are {width} x {height}, but not "
+            f"{abridge(odd)}: resize them to the size that it was trained on"
+        )
+    return model.with_photo_size(model.backbones[0].photo_size or (width, height))
 
 
 def _checked(descriptions: Mapping[str, str]) -> dict[str, str]:
@@ -134,7 +196,7 @@ def _checked(descriptions: Mapping[str, str]) -> dict[str, str]:
     return cleaned
 
 
-def _unknown(base: AnyNetwork, labels: Collection[str], descriptions: Mapping[str, str], options: Options) -> set[str]:
+def _unknown(base: Model, labels: Collection[str], descriptions: Mapping[str, str], options: Options) -> set[str]:
     """Return the described labels that neither the model nor the photos have."""
     given = replace(base.classes, names=[*base.classes.names, *labels])
     unknown = {label for label in descriptions if not given.rows(label)}
@@ -152,7 +214,7 @@ def _unknown(base: AnyNetwork, labels: Collection[str], descriptions: Mapping[st
     return unknown
 
 
-def dropped_by_replacing(base: AnyNetwork, rows: Collection[int]) -> str:
+def dropped_by_replacing(base: Model, rows: Collection[int]) -> str:
     counts, names = photo_counts(base.history), [base.classes.names[row] for row in rows]
     taught = [
         f"{name} learnt from {count_of_photos(counts[name], 'earlier ')}"

@@ -23,8 +23,10 @@ _WATCH_SECONDS = 1.0
 
 
 class Model(Protocol):
-    names: Sequence[str]
     gives_familiarity: bool
+
+    @property
+    def names(self) -> Sequence[str]: ...
 
     @property
     def prepare(self) -> Callable[[Any], Any]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.network import AnyNetwork, LabelledNetwork
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Preprocessing
 from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 
@@ -40,7 +40,7 @@ class Opened:
     preprocessing: Preprocessing | None
     photo_size: tuple[int, int] | None = None
     past: Mapping[str, Any] = field(default_factory=dict)
-    """Of a model that we taught, the fields from `memory` on of its `LabelledNetwork`."""
+    """Further fields of its `LabelledNetwork`: a `text_encoder`, and `PAST` for a model that we taught."""
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
     """What formats 1 and 2 stored in place of a memory."""
 
@@ -76,7 +76,7 @@ def adapters() -> list[Adapter]:
     return sorted(found, key=lambda adapter: adapter.order)
 
 
-def with_native_network(classifier: AnyNetwork) -> AnyNetwork:
+def with_native_network(classifier: LabelledNetwork) -> LabelledNetwork:
     """The classifier on a network that stands alone: it gives the logits, and its own library knows the classes."""
     if classifier.head is None:
         return classifier

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import isqrt
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from mvcn_fast._model.files import CONFIG, WEIGHTS, config_of, read_tensors, wri
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Preprocessing, Steps, Transformed
 from mvcn_fast._model.published import Published
+from mvcn_fast._model.text_encoder import TextEncoder
 
 IMAGE, TEXT = "vis", "text"  # how the names of each half's parts begin: vision_model, visual_projection, text_model
 
@@ -34,20 +36,6 @@ class ImageHalf(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(F.normalize(self.model.get_image_features(pixel_values=images).pooler_output))
-
-
-@dataclass(frozen=True)
-class TextHalf:
-    """Where the text half of a model is to be had."""
-
-    place: Published
-    """It has the tokenizer, and the weights unless they came with an object."""
-    trust_pickle: bool = False
-    model: Any = field(default=None, repr=False)
-
-
-TEXT_HALVES: dict[str, TextHalf] = {}
-"""Of the whole models that this process opened, by `ImageHalf.digest`. So no path has to travel with a network."""
 
 
 class ImageTextAdapter(Adapter):
@@ -80,8 +68,24 @@ ADAPTER = ImageTextAdapter()
 
 
 def image_half_of(network: nn.Module) -> ImageHalf | None:
-    """The image half in any network. Of two, the second backbone's."""
-    return next((part for part in reversed(list(network.modules())) if isinstance(part, ImageHalf)), None)
+    return next((part for part in network.modules() if isinstance(part, ImageHalf)), None)
+
+
+def text_encoder_of(network: nn.Module) -> TextEncoder | None:
+    """Return the encoder for a stored backbone with an image half, which can name only a model on the hub."""
+    if (half := image_half_of(network)) is None:
+        return None
+    return TextEncoder(Published.at(half.hub_name) if half.hub_name else None, _text_half)
+
+
+def _text_half(place: Published, trust_pickle: bool = False, model: Any = None) -> tuple[Any, Any]:
+    """Return its processor, and its weights unless they came with an object."""
+    place.file("config.json")  # raises where the model cannot be reached
+    if not place.file("tokenizer_config.json"):  # transformers would make up a tokenizer that knows no words
+        raise MVCNError("its tokenizer (tokenizer_config.json) is missing")
+    with quiet_library() as library:
+        processor = library.AutoProcessor.from_pretrained(place.name, revision=place.revision, trust_remote_code=False)
+    return processor, model or load_half(place, TEXT, trust_pickle)
 
 
 def load_half(place: Published, half: str, trust_pickle: bool) -> Any:
@@ -101,7 +105,7 @@ def _of_published(place: Published, hints: Hints) -> Opened | None:
             return None  # such as a model that writes about images
     is_folder = Path(place.name).is_dir()
     opened = _opened(load_half(place, IMAGE, hints.trust_pickle), place, hints, None if is_folder else str(place))
-    return _remembered(opened, TextHalf(_anchored(place), hints.trust_pickle))
+    return _with_text_half(opened, place, trust_pickle=hints.trust_pickle)
 
 
 def _of_object(model: Any, hints: Hints) -> Opened:
@@ -109,7 +113,7 @@ def _of_object(model: Any, hints: Hints) -> Opened:
     place = Published(model.name_or_path) if model.name_or_path else None
     model.float().eval()
     opened = _opened(_only(IMAGE, model), place, hints, None)
-    return _remembered(opened, TextHalf(_anchored(place), model=_only(TEXT, model).cpu())) if place else opened
+    return _with_text_half(opened, place, model=_only(TEXT, model).cpu()) if place else opened
 
 
 def _of_saved(folder: Path) -> Opened:
@@ -132,14 +136,10 @@ def _opened(model: Any, place: Published | None, hints: Hints, hub_name: str | N
     return Opened(ImageHalf(_unnamed(model), hub_name), Classes([]), preprocessing)
 
 
-def _remembered(opened: Opened, text_half: TextHalf) -> Opened:
-    TEXT_HALVES[str(opened.network.digest)] = text_half
-    return opened
-
-
-def _anchored(place: Published) -> Published:
-    """The same place after a change of the working directory."""
-    return replace(place, name=str(Path(place.name).resolve())) if Path(place.name).is_dir() else place
+def _with_text_half(opened: Opened, place: Published, **options: Any) -> Opened:
+    if Path(place.name).is_dir():  # the working directory may change before a name is read
+        place = replace(place, name=str(Path(place.name).resolve()))
+    return replace(opened, past={"text_encoder": TextEncoder(place, partial(_text_half, **options))})
 
 
 def _described(preprocessing: Preprocessing) -> Preprocessing:

@@ -1,0 +1,29 @@
+"""What a model knows of the folders that it was read from or saved to, so that a save loses no other change."""
+
+from pathlib import Path
+
+
+class Stamps:
+    """Each change of a model begins a new one, which also sees those of the models that it was made from.
+
+    A folder may be replaced while it holds this model or an ancestor, and not once it holds a sibling.
+    """
+
+    def __init__(self, parent: "Stamps | None" = None) -> None:
+        self._own: set[tuple[Path, str]] = set()
+        self._lineage: tuple[set[tuple[Path, str]], ...] = (*(parent._lineage if parent else ()), self._own)
+
+    def note(self, folder: Path, stamp: str) -> None:
+        self._own.add((folder.resolve(), stamp))
+
+    def adopt(self, other: "Stamps") -> None:
+        """Take what `other` has read or saved as this model's own, and so as that of all made from it."""
+        self._own |= other.known()
+
+    def known(self) -> set[tuple[Path, str]]:
+        return set().union(*self._lineage)
+
+    def allow(self, folder: Path, stamp: str) -> bool:
+        """Return whether the folder is as this model or an ancestor left it, or is none of theirs."""
+        stamps = {each for path, each in self.known() if path == folder.resolve()}
+        return not stamps or stamp in stamps
