@@ -58,7 +58,8 @@ _MOST_LEARNT = 5000  # photos, by the teacher
 _SHOWN = 3  # photos, from which a class counts as shown: the teacher's slips give any class one or two
 _VIEWS = 12_000  # of photos, in a run of the default length
 _BATCH, _TEMPERATURE = 32, 4.0
-# LAMB's rates are shares of each layer's own weights, so they suit any architecture. A still BatchNorm bears less.
+# LAMB's rates are shares of each layer's own weights, so they suit any architecture.
+# Frozen BatchNorm needs a lower learning rate.
 _OWN_RATE, _OTHER_RATE, _UNTRAINED_RATE = 1e-3, 2e-3, 1e-2
 
 
@@ -157,11 +158,11 @@ def train_student(
         answers, unshown = saved.tensors["answers"], _unshown(saved.tensors["answers"][:count])
     else:
         features = features_of(teacher, photos)
-        answers = torch.cat([_having_seen(teacher, features[:count]), teacher.head.logits(features[count:])])
+        answers = torch.cat([adapt_teacher(teacher, features[:count]), teacher.head.logits(features[count:])])
         unshown = _unshown(answers[:count])
         if arch is None:
             first, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
-            answers = _sparing(answers, first.logits(own), unshown)
+            answers = floor_rare_logits(answers, first.logits(own), unshown)
         else:
             _check_shown(teacher.classes.names, unshown, arch)
             assert student.head is not None
@@ -228,7 +229,7 @@ def _has_weights(arch: str) -> bool:
     return not timm.is_model(arch) or timm.is_model_pretrained(arch)
 
 
-def _having_seen(teacher: Classifier, features: Tensor) -> Tensor:
+def adapt_teacher(teacher: Classifier, features: Tensor) -> Tensor:
     """Return the logits of a teacher that has first learnt from these unlabelled photos, which mends many of them."""
     if memory := teacher.memory:
         further = features[: min(_MOST_LEARNT, MOST_REMEMBERED - len(memory.labels))]
@@ -264,7 +265,7 @@ def _first_alone(teacher: Classifier, features: Tensor) -> Head:
     return Head(head.weight * scale, head.bias * scale)
 
 
-def _sparing(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:
+def floor_rare_logits(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:
     """Return the teacher's logits, with no unshown class further behind the best one than it is in `first`.
 
     The second backbone lifts the right class. A student that saw only some classes lifted would lift one of those in

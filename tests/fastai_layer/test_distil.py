@@ -91,7 +91,7 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
     spared = distil(teacher, photos, epochs=4, device="cpu")
     assert spared.report.unshown == list("23456") and "2, 3, 4" in str(spared.report)
 
-    monkeypatch.setattr(distillation, "_sparing", lambda answers, *_: answers)
+    monkeypatch.setattr(distillation, "floor_rare_logits", lambda answers, *_: answers)
     monkeypatch.setattr(distillation, "_OWN_RATE", distillation._UNTRAINED_RATE)
     monkeypatch.setattr(distillation, "StillBackbone", distillation.Callback)
     unspared = distil(teacher, photos, epochs=4, device="cpu")
@@ -102,10 +102,10 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
 def test_the_teacher_first_learns_from_the_photos_and_is_left_as_it_was(digit_model):
     large, _ = with_second_backbone(open_classifier(digit_model), pixels()).teach(NOVEL.train)
     features, truth = plain_features(large, PHOTOS), torch.tensor([int(each.label) for each in UNSORTED])
-    before, after = large.head.logits(features), distillation._having_seen(large, features)
+    before, after = large.head.logits(features), distillation.adapt_teacher(large, features)
     assert (after.argmax(1) == truth).sum() > (before.argmax(1) == truth).sum()
     assert len(large.memory.labels) == len(NOVEL.train) and torch.equal(large.head.logits(features), before)
-    assert torch.equal(distillation._having_seen(large.without_memory(), features), before)
+    assert torch.equal(distillation.adapt_teacher(large.without_memory(), features), before)
 
 
 def test_another_architecture_learns_the_classes_that_are_shown(teacher, digit_model):
