@@ -9,7 +9,7 @@ import mvcn_fast
 ROOT = Path(mvcn_fast.__file__).parent
 # Each layer's modules, and the libraries that it is the first to use.
 LAYERS = [
-    {"_data", "_errors", "_presets", "_progress"},
+    {"_data", "_errors", "_intervals", "_presets", "_progress"},
     {"_ops", "_head", "_devices", "ops", "recipes", "torch"},
     {"_model", "resnet12", "_old_exports", "exports", "timm", "torchvision", "transformers"},
     {"_fastai", "fastai", "fasttransform"},

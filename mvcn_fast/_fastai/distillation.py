@@ -20,7 +20,6 @@ from fastai.data.load import DataLoader
 from fastai.learner import Learner, Recorder
 from fastai.optimizer import Lamb
 from fastai.torch_core import no_random
-from scipy.stats import binomtest
 from torch import Tensor
 from torchvision.transforms import RandomResizedCrop
 
@@ -41,6 +40,7 @@ from mvcn_fast._head.memory import UNLABELLED
 from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import Head
+from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import detail_used
@@ -186,10 +186,10 @@ def train_student(
     student = replace(student, network=student.network.eval(), head=None, head_layers=()).with_head_found()
     assert student.head is not None
     given = student.head.logits(plain_features(student, photos[count:])).argmax(1)
-    agreed = binomtest(int((given == answers[count:].argmax(1)).sum()), len(given))
-    low, high = (100 * float(bound) for bound in agreed.proportion_ci(method="wilson"))
+    agreed = int((given == answers[count:].argmax(1)).sum()) / len(given)
+    low, high = wilson_interval(agreed, len(given))
     names = [teacher.classes.names[row] for row in unshown.nonzero()[:, 0].tolist()]
-    return student, DistilReport(100 * float(agreed.statistic), (low, high), count, len(given), epochs, names)
+    return student, DistilReport(100 * agreed, (100 * low, 100 * high), count, len(given), epochs, names)
 
 
 def _split(photos: Sequence[Any], seed: int) -> Split:

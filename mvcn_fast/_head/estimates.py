@@ -10,6 +10,7 @@ from torch import Tensor
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.solve import Solution, Solver
 from mvcn_fast._head.task import Head, margins
+from mvcn_fast._intervals import wilson_interval
 
 WIDEST_LOSS_RANGE = 20.0  # points. A wider one tells a user nothing
 
@@ -110,7 +111,9 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
         lost, gained = (float(each.float().mean()) for each in (was_right & ~is_right, is_right & ~was_right))
         loss = Loss(100 * (lost - gained), looks_trained=_looks_trained(before[is_old], labels))
         if not loss.looks_trained:
-            (least, most), gains = (_wilson(share, _worth(memory, labels)) for share in (lost, gained))
+            (least, most), gains = (
+                wilson_interval(share, _worth(memory, labels), _SURE_OF_LOSS) for share in (lost, gained)
+            )
             below, above = math.hypot(lost - least, gains[1] - gained), math.hypot(most - lost, gained - gains[0])
             ranges.append((lost - gained - below - _LOSS_DRIFT, lost - gained + above + _LOSS_DRIFT))
     if (is_unlabelled := memory.labels < 0).any():
@@ -118,7 +121,7 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
         changes, count = (before.argmax(1) != after)[is_unlabelled], int(is_unlabelled.sum())
         among_old = float((changes & ~memory.added[after[is_unlabelled]]).float().mean())
         loss = replace(loss, changed=100 * float(changes.float().mean()))
-        ranges.append((-among_old, _wilson(float(changes.float().mean()), count)[1]))
+        ranges.append((-among_old, wilson_interval(float(changes.float().mean()), count, _SURE_OF_LOSS)[1]))
     low, high = min(ranges, key=lambda each: each[1] - each[0], default=(-1.0, 1.0))
     if 100 * (high - low) > WIDEST_LOSS_RANGE:
         return loss
@@ -135,8 +138,8 @@ def unchecked_classes(memory: Memory, left_out: Tensor) -> int:
     """
     gets_original = (~memory.added[left_out.argmax(1)]).float()
     unlabelled, new = gets_original[memory.labels < 0], gets_original[F.pad(memory.added, (0, 1))[memory.labels]]
-    mistaken = _wilson(float(new.mean()), len(new))[1] if len(new) else 0.0
-    if len(unlabelled) and _wilson(float(unlabelled.mean()), len(unlabelled))[0] > mistaken:
+    mistaken = wilson_interval(float(new.mean()), len(new), _SURE_OF_LOSS)[1] if len(new) else 0.0
+    if len(unlabelled) and wilson_interval(float(unlabelled.mean()), len(unlabelled), _SURE_OF_LOSS)[0] > mistaken:
         return 0
     return int((memory.counts[~memory.added] == 0).sum())
 
@@ -219,14 +222,6 @@ def _worth(memory: Memory, labels: Tensor) -> float:
     """Return the number of photos, of all original classes, that would say as much. Losses cluster in a few classes."""
     uneven = float((labels.bincount() / len(labels)).square().sum()) - 1 / int((~memory.added).sum())
     return min(len(labels), 1 / ((1 - _ALIKE) / len(labels) + _ALIKE * uneven))
-
-
-def _wilson(share: float, photos: float) -> Range:
-    middle, reach = (
-        share + _SURE_OF_LOSS**2 / 2 / photos,
-        _SURE_OF_LOSS * math.sqrt((share * (1 - share) + _SURE_OF_LOSS**2 / 4 / photos) / photos),
-    )
-    return (middle - reach) / (1 + _SURE_OF_LOSS**2 / photos), (middle + reach) / (1 + _SURE_OF_LOSS**2 / photos)
 
 
 def _room(logits: Tensor, labels: Tensor, added: Tensor) -> Tensor:

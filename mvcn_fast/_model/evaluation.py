@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from scipy.stats import binomtest
-
 from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
 from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.assumptions import check_assumed_preprocessing
 from mvcn_fast._model.classes import Change, Classes, later_name
 from mvcn_fast._model.classifier import Classifier
@@ -101,7 +100,7 @@ def evaluate(
     }
     novel, base = (100 * hits / total if total else None for hits, total in counts.values())
     result = Accuracy(novel, base, None if novel is None or base is None else (novel + base) / 2)
-    result.intervals = {name: _interval(*count) if count[1] else None for name, count in counts.items()}
+    result.intervals = {name: _percent_interval(*count) if count[1] else None for name, count in counts.items()}
     result.intervals["mean"] = _of_the_mean(result)
 
     classes = [
@@ -111,7 +110,7 @@ def evaluate(
             "photos": total,
             "right": right[label],
             "accuracy": 100 * right[label] / total,
-            "interval": _interval(right[label], total),
+            "interval": _percent_interval(right[label], total),
         }
         for label, total in sorted(photos.items())
     ]
@@ -181,10 +180,9 @@ def _compared(pairs: Sequence[tuple[str, str | None, str]]) -> dict[str, Any]:
     }
 
 
-def _interval(right: int, photos: int) -> tuple[float, float]:
-    """Wilson's, which holds for few photos and near 100%."""
-    low, high = binomtest(right, photos).proportion_ci(method="wilson")
-    return 100 * float(low), 100 * float(high)
+def _percent_interval(right: int, photos: int) -> tuple[float, float]:
+    low, high = wilson_interval(right / photos, photos)
+    return 100 * low, 100 * high
 
 
 def _of_the_mean(result: Accuracy) -> tuple[float, float] | None:
