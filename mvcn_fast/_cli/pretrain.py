@@ -51,7 +51,7 @@ def pretrain(
     """Train a first model on DATA. If it is stopped, the same command goes on from the last finished epoch."""
     from fastai.torch_core import rank_distrib
 
-    from mvcn_fast._cli.epochs import ShowEpochs
+    from mvcn_fast._fastai.monitoring import ShowProgress
     from mvcn_fast._fastai.pretrain_learner import pretrain_learner
     from mvcn_fast._fastai.saving import save_classifier
     from mvcn_fast._model.folder import check_output
@@ -85,6 +85,7 @@ def pretrain(
         if is_first:
             with TemporaryDirectory() as rehearsal:  # refuses before the work what could not be saved after
                 save_classifier(learn, Path(rehearsal, "model"))
+        line = "lr {lr:.2g}, train loss {train_loss:.3f}, valid loss {valid_loss:.3f}, accuracy {accuracy:.1%}"
         with learn.no_bar(), learn.no_logging():
             history = learn.fit_sgd(
                 epochs,
@@ -93,7 +94,7 @@ def pretrain(
                 momentum=momentum,
                 weight_decay=weight_decay,
                 checkpoint=checkpoint,
-                cbs=[ShowEpochs()] if is_first else [],
+                cbs=[ShowProgress(line)] if is_first else [],
             )
         if not is_first:
             return

@@ -14,11 +14,11 @@ from mvcn_fast._fastai.callback import MVCNCallback
 from mvcn_fast._fastai.feature_cache import FeatureCache
 from mvcn_fast._fastai.learner_adapter import AnyModel
 from mvcn_fast._fastai.learner_fit import conclude, fit_of
+from mvcn_fast._fastai.monitoring import ShowProgress
 from mvcn_fast._fastai.novel_learner import novel_learner
 from mvcn_fast._fastai.view import find_callback
 from mvcn_fast._head.fit import get_recipe
 from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._progress import progress
 
 
 def add_classes(
@@ -52,7 +52,7 @@ def _fit(learn: Learner, recipe: Recipe, keep_statistics: bool | None) -> None:
 
     # Fresh augmentation needs the images at each step, so fastai's loop runs the same full-batch SGD.
     callback = MVCNCallback(recipe, keep_statistics=keep_statistics)
-    callbacks = [callback, GradientAccumulation(len(learn.dls.train_ds)), _TrainOnly()]
+    callbacks = [callback, GradientAccumulation(len(learn.dls.train_ds)), ShowProgress(), _SkipValidation()]
     usual = learn.opt_func, learn.wd_bn_bias
     learn.opt_func, learn.wd_bn_bias = partial(SGD, mom=momentum, decouple_wd=False), True
     try:
@@ -62,14 +62,6 @@ def _fit(learn: Learner, recipe: Recipe, keep_statistics: bool | None) -> None:
         learn.opt_func, learn.wd_bn_bias, learn.opt = *usual, None
 
 
-class _TrainOnly(Callback):
-    """One bar for the whole fit, and no validation."""
-
-    def before_fit(self) -> None:
-        self._epochs = iter(progress(range(self.n_epoch), "Training"))
-
-    def before_epoch(self) -> None:
-        next(self._epochs)
-
+class _SkipValidation(Callback):
     def before_validate(self) -> None:
         raise CancelValidException

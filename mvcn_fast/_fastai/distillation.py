@@ -2,9 +2,8 @@
 
 import math
 import random
-import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,7 @@ import torch.nn.functional as F
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
-from fastai.learner import Learner, Recorder
+from fastai.learner import Learner
 from fastai.optimizer import Lamb
 from fastai.torch_core import no_random
 from torch import Tensor
@@ -28,10 +27,11 @@ from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._devices import default_workers
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._fastai.checkpoint import Checkpoint, describe_data, read_checkpoint, write_checkpoint
+from mvcn_fast._fastai.checkpoint import Checkpointer, describe_data
 from mvcn_fast._fastai.evaluation import readable_photos
 from mvcn_fast._fastai.learner_adapter import AnyModel, open_model
 from mvcn_fast._fastai.loaders import Device, choose_device
+from mvcn_fast._fastai.monitoring import CancelOnRequest, ShowProgress
 from mvcn_fast._fastai.pretrain_learner import new_model
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
 from mvcn_fast._fastai.saving import predicting_learner
@@ -46,12 +46,10 @@ from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import detail_used
 from mvcn_fast._model.edits import solved
 from mvcn_fast._model.features import FeaturesOf, fingerprint, plain_features
-from mvcn_fast._model.files import plain_tensors
 from mvcn_fast._model.opening import for_one_size, require_classes
 from mvcn_fast._model.preprocessing import Preprocessing, timm_steps
 from mvcn_fast._model.second_backbone import without_second_backbone
 from mvcn_fast._presets import FROM_WEIGHTS
-from mvcn_fast._progress import progress
 
 LEAST_PHOTOS, MOST_PHOTOS = 60, 100_000
 _MOST_LEARNT = 5000  # photos, by the teacher
@@ -138,8 +136,14 @@ def train_student(
     checkpoint: Path | None = None,
     seed: int = 0,
     features_of: FeaturesOf = plain_features,
+    cbs: Sequence[Callback] = (),
+    should_stop: Callable[[], bool] | None = None,
 ) -> tuple[Classifier, DistilReport]:
-    """`distil`, on the teacher's device. `features_of` is asked for the teacher's features alone."""
+    """`distil`, on the teacher's device. `features_of` is asked for the teacher's features alone.
+
+    `cbs` are further callbacks of the fit. `should_stop` is asked after every batch: once it is true, `MVCNError` is
+    raised, and `checkpoint` still holds the last finished epoch.
+    """
     if epochs is not None and epochs < 1:
         raise MVCNError(f"epochs must be at least 1, not {epochs}")
     split = _split(photos, seed)
@@ -153,9 +157,9 @@ def train_student(
     identity = {"model": " ".join(f"{each:.5g}" for each in sums), "data": describe_data(split)}
     identity |= {"arch": str(arch), "size": str(size), "epochs": str(epochs), "seed": str(seed)}
 
-    if saved := checkpoint and read_checkpoint(checkpoint, identity):
-        print(f"Resuming after epoch {len(saved.history)} of {epochs}", file=sys.stderr)
-        answers, unshown = saved.tensors["answers"], _unshown(saved.tensors["answers"][:count])
+    run = Checkpointer(checkpoint, identity, "try another architecture")
+    if run.saved:
+        answers, unshown = run.saved["answers"], _unshown(run.saved["answers"][:count])
     else:
         features = features_of(teacher, photos)
         answers = torch.cat([adapt_teacher(teacher, features[:count]), teacher.head.logits(features[count:])])
@@ -169,9 +173,9 @@ def train_student(
             first, own = Head(*map(torch.zeros_like, student.head)), plain_features(student, photos[:count])
         student.layers().write(_imitating(first, own[:count], answers[:count]))
 
-    run = DistilRun(answers, checkpoint, identity, saved or None)
+    run.extras["answers"] = answers
     loaders = _loaders(student, photos, answers, count)
-    learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb, cbs=run)
+    learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb)
     learn._mvcn_inputs, learn._mvcn_epochs_begun = {"seed": seed}, 0
     if has_weights := arch is None or _has_weights(arch):
         tensors = list(student.network.parameters())
@@ -180,8 +184,10 @@ def train_student(
     # The model's own weights and BatchNorm statistics serve every class, and the photos speak only for those shown.
     shown, other_rate = float((~unshown).float().mean()), _OTHER_RATE if has_weights else _UNTRAINED_RATE
     rate, still = (_OWN_RATE * shown, [StillBackbone()]) if arch is None else (other_rate, [])
+    stop = [CancelOnRequest(should_stop)] if should_stop else []
+    callbacks = [run, ShowProgress("loss {train_loss:.3f}"), *still, *stop, *cbs]
     with learn.no_bar(), learn.no_logging():
-        learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=still, start_epoch=len(run.history))
+        learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=callbacks, start_epoch=run.restore(learn))
 
     student = replace(student, network=student.network.eval(), head=None, head_layers=()).with_head_found()
     assert student.head is not None
@@ -312,46 +318,3 @@ def _cropped(preprocessing: Preprocessing, min_side: int | None, item: tuple[Any
     shape = image.width / image.height
     crop = RandomResizedCrop((image.height, image.width), (0.5, 1), (shape * 3 / 4, shape * 4 / 3))
     return preprocessing(crop(image) if torch.rand(()) < 0.5 else image), item[1]
-
-
-class DistilRun(Callback):
-    """Shows the progress on standard error, and keeps the weights, the optimiser and the answers in a checkpoint."""
-
-    order = Recorder.order + 1
-
-    def __init__(self, answers: Tensor, file: Path | None, identity: dict[str, str], saved: Checkpoint | None) -> None:
-        self.answers, self.file, self.identity, self.saved = answers, file, identity, saved
-        self.history = saved.history if saved else []
-
-    def before_fit(self) -> None:
-        if self.saved is None:
-            return self._save()
-        tensors = self.saved.tensors
-        self.model.load_state_dict({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
-        for name, parameter in self.model.named_parameters():
-            if f"step/{name}" in tensors:
-                moments = {key: tensors[f"{key}/{name}"].to(parameter) for key in ("grad_avg", "sqr_avg")}
-                self.opt.state[parameter] |= {**moments, "step": int(tensors[f"step/{name}"])}
-
-    def before_train(self) -> None:
-        self._bar = iter(progress(range(len(self.dl)), f"Epoch {self.epoch + 1}/{self.n_epoch}"))
-        next(self._bar)
-
-    def after_batch(self) -> None:
-        next(self._bar, None)
-
-    def after_train(self) -> None:
-        if not math.isfinite(loss := float(self.smooth_loss)):
-            raise MVCNError(f"training diverged in epoch {self.epoch + 1}: try another architecture")
-        self.history.append({"train_loss": loss})
-        self._save()
-        print(f"Epoch {self.epoch + 1}/{self.n_epoch}: loss {loss:.3f}", file=sys.stderr)
-
-    def _save(self) -> None:
-        if self.file is None:
-            return
-        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
-        for name, parameter in self.model.named_parameters():
-            tensors |= {f"{key}/{name}": torch.as_tensor(value) for key, value in self.opt.state[parameter].items()}
-        checkpoint = Checkpoint(plain_tensors({**tensors, "answers": self.answers}), self.history)
-        write_checkpoint(self.file, checkpoint, self.identity)

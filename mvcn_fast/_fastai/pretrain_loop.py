@@ -1,6 +1,5 @@
 """The Learner of the base stage."""
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,12 +10,11 @@ import torch
 from fastai.callback.core import Callback
 from fastai.callback.fp16 import MixedPrecision
 from fastai.callback.progress import ProgressCallback
-from fastai.learner import Recorder
 from fastai.optimizer import OptimWrapper
-from fastai.torch_core import get_model, no_random, num_distrib, rank_distrib, set_seed
+from fastai.torch_core import no_random, num_distrib, rank_distrib, set_seed
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._fastai.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from mvcn_fast._fastai.checkpoint import Checkpointer
 from mvcn_fast._fastai.view import ClassifierLearner
 from mvcn_fast._presets import Pretraining
 
@@ -76,51 +74,26 @@ class PretrainLearner(ClassifierLearner):
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimizer = torch.optim.SGD(trained, settings.lr, settings.momentum, weight_decay=settings.weight_decay)
         path = None if checkpoint is None else Path(checkpoint).expanduser()
-        run = SGDRun(settings, optimizer, path, {**asdict(settings), **self._mvcn_inputs})
-        run.resume(self.model)
+        run = Checkpointer(path, {**asdict(settings), **self._mvcn_inputs}, "start again with a lower learning rate")
         self.opt, self._mvcn_epochs_begun = OptimWrapper(opt=optimizer), 0
         try:
-            callbacks = [run, *([cbs] if isinstance(cbs, Callback) else cbs)]
-            self.fit(settings.epochs, settings.lr, settings.weight_decay, callbacks, start_epoch=len(run.history))
+            callbacks = [StepSchedule(settings), run, *([cbs] if isinstance(cbs, Callback) else cbs)]
+            self.fit(settings.epochs, settings.lr, settings.weight_decay, callbacks, start_epoch=run.restore(self))
         finally:
             self.opt = None  # other fits use `opt_func`
         return run.history
 
 
-class SGDRun(Callback):
-    """Sets each epoch's rate, and records and saves its outcome."""
+class StepSchedule(Callback):
+    """Sets each epoch's learning rate."""
 
-    order = Recorder.order + 1
+    order = Checkpointer.order
 
-    def __init__(
-        self, settings: Pretraining, optimizer: torch.optim.SGD, file: Path | None, identity: dict[str, Any]
-    ) -> None:
-        self.settings, self.optimizer, self.file, self.identity = settings, optimizer, file, identity
-        self.history: list[dict[str, float]] = []
-
-    def resume(self, model: torch.nn.Module) -> None:
-        found = read_checkpoint(self.file, self.identity) if self.file and not rank_distrib() else None
-        if num_distrib() > 1:  # the machines need not share a disk
-            from mvcn_fast._fastai.distributed import from_first_process
-
-            found = from_first_process(found)
-        if found:
-            found.restore(model, self.optimizer)
-            self.history = found.history
+    def __init__(self, settings: Pretraining) -> None:
+        self.settings = settings
 
     def before_train(self) -> None:
         self.opt.set_hyper("lr", self.settings.rate(self.epoch))
-
-    def after_epoch(self) -> None:
-        if self.epoch < len(self.history):  # skipped on the way to the checkpoint
-            return
-        record = dict(zip(self.recorder.metric_names[1:], self.final_record, strict=False))
-        if not math.isfinite(record.get("valid_loss", 0)):
-            raise MVCNError(f"training diverged in epoch {self.epoch + 1}: start again with a lower learning rate")
-        self.history.append({"epoch": self.epoch + 1, "lr": self.settings.rate(self.epoch), **record})
-        if self.file and not rank_distrib():
-            checkpoint = Checkpoint.of(get_model(self.model), self.optimizer, self.history)
-            write_checkpoint(self.file, checkpoint, self.identity)
 
 
 class SeedEpoch(Callback):

@@ -86,7 +86,7 @@ def test_the_output_is_checked_before_training(data, tmp_path, capsys):
 WORKER = """
 import contextlib, os, sys, torch
 from mvcn_fast._cli.app import app
-from mvcn_fast._fastai.pretrain_loop import SGDRun
+from mvcn_fast._fastai.checkpoint import Checkpointer
 
 seen, stops = [], [2]
 def after_batch(run):
@@ -95,7 +95,7 @@ def after_batch(run):
     if run.training:
         seen.append((run.epoch, len(run.y)))
         torch.save((seen, [p.detach() for p in run.model.parameters()]), f"rank{os.environ['RANK']}.pt")
-SGDRun.after_batch = after_batch
+Checkpointer.after_batch = after_batch
 with contextlib.suppress(BaseException):
     app(sys.argv[1:], standalone_mode=False)
 app(sys.argv[1:], standalone_mode=False)

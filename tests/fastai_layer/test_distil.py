@@ -1,6 +1,7 @@
 """A model of digits, with the bare pixels as its second backbone, becomes one network again."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -165,14 +166,27 @@ def test_a_stopped_command_goes_on_without_the_teacher_as_if_it_had_not_stopped(
             raise OSError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr(distillation.DistilRun, "after_batch", stop_in_third_epoch)
+        patch.setattr(distillation.Checkpointer, "after_batch", stop_in_third_epoch, raising=False)
         assert "stopped" in mvcn(*command, output, fails=True)
     assert not output.exists() and "seed was 0, is 1" in mvcn(*command, output, "--seed", 1, fails=True)
 
     epochs = []
-    monkeypatch.setattr(distillation.DistilRun, "after_batch", lambda run: epochs.append(run.epoch))
+    monkeypatch.setattr(distillation.Checkpointer, "after_batch", lambda run: epochs.append(run.epoch), raising=False)
     monkeypatch.setitem(distillation.train_student.__kwdefaults__, "features_of", None)
     assert mvcn(*command, output, "--json") == {**whole, "output": str(output)}
     assert {*epochs} == {2} and not (tmp_path / "small.checkpoint").exists()
     resumed, unbroken = (load_classifier(each).model.state_dict() for each in (output, tmp_path / "whole"))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_a_cancelled_run_keeps_its_finished_epochs(teacher, tmp_path, capsys, finished):
+    epochs = []
+    watch = type("Watch", (distillation.Callback,), {"before_batch": lambda self: epochs.append(self.epoch)})
+    train = partial(distillation.train_student, classifier_of(teacher), FEW, epochs=2)
+    with pytest.raises(MVCNError, match=r"^it was cancelled$"):
+        train(checkpoint=tmp_path / "checkpoint", cbs=[watch()], should_stop=lambda: finished in epochs)
+    assert epochs.count(finished) == 1
+    resumed, _ = train(checkpoint=tmp_path / "checkpoint", features_of=None, should_stop=lambda: False)
+    assert f"Resuming after epoch {finished} of 2" in capsys.readouterr().err
+    torch.testing.assert_close(resumed.network.state_dict(), train()[0].network.state_dict(), rtol=0, atol=0)

@@ -1,9 +1,11 @@
 import json
 import shutil
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 pytest.importorskip("fastai")
@@ -13,6 +15,7 @@ import timm
 from fastai.callback.core import Callback
 from fastai.callback.progress import ProgressCallback
 from fastai.learner import load_learner
+from fastai.optimizer import Adam, OptimWrapper
 from fastai.vision.data import ImageDataLoaders
 from PIL import Image
 from scipy.io import savemat
@@ -20,6 +23,7 @@ from timm.models._hub import save_for_hf
 
 from mvcn_fast import MVCNError, add_classes, load_classifier, pretrain_learner, save_classifier
 from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._fastai.checkpoint import Checkpointer
 from tests.data.test_datasets import write_tiered
 
 COLOURS = {"blue": (20, 20, 200), "green": (20, 200, 20), "red": (200, 20, 20)}
@@ -115,6 +119,32 @@ def test_a_resumed_run_ends_as_an_unbroken_one(make, tmp_path):
     finished = make()  # killed after the last epoch, before the model was saved
     assert finished.fit_sgd(4, milestones=[3], checkpoint=file) == history
     assert not changed(finished.model, whole.model.state_dict())
+
+
+@pytest.mark.parametrize("opt_func", [Adam, partial(OptimWrapper, opt=torch.optim.AdamW)], ids=["fastai", "torch"])
+def test_any_optimiser_resumes(make, tmp_path, opt_func):
+    def fit(file, *callbacks):
+        learn, run = make(opt_func=opt_func), Checkpointer(file, {}, "")
+        learn.fit(4, cbs=[run, *callbacks], start_epoch=run.restore(learn))
+        return learn
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "checkpoint", Interrupt())
+    whole, resumed = fit(None), fit(tmp_path / "checkpoint")
+    assert resumed.train_iter == whole.train_iter / 2 and not changed(resumed.model, whole.model.state_dict())
+
+
+def test_a_checkpoint_with_the_earlier_name_for_momentum_resumes(make, tmp_path):
+    whole, resumed, file = make(), make(), tmp_path / "checkpoint"
+    whole.fit_sgd(3)
+    with pytest.raises(KeyboardInterrupt):
+        make().fit_sgd(3, checkpoint=file, cbs=Interrupt())
+    with safetensors.safe_open(file, "pt") as saved:
+        notes = saved.metadata()
+    tensors = safetensors.torch.load(file.read_bytes())
+    safetensors.torch.save_file({name.replace("_buffer/", "/"): each for name, each in tensors.items()}, file, notes)
+    resumed.fit_sgd(3, checkpoint=file)
+    assert not changed(resumed.model, whole.model.state_dict())
 
 
 def test_a_checkpoint_of_other_settings_is_refused_and_kept(make, photos, tmp_path):

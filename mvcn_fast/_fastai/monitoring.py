@@ -1,0 +1,67 @@
+"""Callbacks that show a fit's progress, and stop it on request."""
+
+import sys
+from collections.abc import Callable, Iterator
+
+from fastai.callback.core import Callback
+
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._fastai.checkpoint import Checkpointer
+from mvcn_fast._progress import progress
+
+
+class ShowProgress(Callback):
+    """Progress on standard error, since fastai's own bars would mix with a command's result.
+
+    With `line`, a format for a `Checkpointer`'s record, each epoch gets a bar and that line.
+    Without it, the whole fit gets one bar.
+    """
+
+    order = Checkpointer.order + 1  # an epoch is announced once its checkpoint is safe
+
+    def __init__(self, line: str | None = None) -> None:
+        self.line = line
+
+    def before_fit(self) -> None:
+        if self.line is None:
+            self._bar = _started_bar(self.n_epoch, "Training")
+            return
+        self._done = len(self.checkpointer.history)
+        if self.checkpointer.saved:
+            print(f"Resuming after epoch {self._done} of {self.n_epoch}", file=sys.stderr)
+
+    def before_train(self) -> None:
+        if self.line:
+            self._bar = _started_bar(len(self.dl), f"Epoch {self.epoch + 1}/{self.n_epoch}")
+
+    def before_validate(self) -> None:
+        if self.line:
+            self._bar = _started_bar(len(self.dl), "Validating")
+
+    def after_batch(self) -> None:
+        if self.line:
+            next(self._bar, None)
+
+    def after_epoch(self) -> None:
+        if self.line is None:
+            next(self._bar, None)
+        elif self.epoch >= self._done:
+            line = self.line.format(**self.checkpointer.history[-1])
+            print(f"Epoch {self.epoch + 1}/{self.n_epoch}: {line}", file=sys.stderr)
+
+
+def _started_bar(steps: int, title: str) -> Iterator[int]:
+    next(bar := iter(progress(range(steps), title)), None)
+    return bar
+
+
+class CancelOnRequest(Callback):
+    """Raises after any batch once `should_stop()` is true."""
+
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self.should_stop = should_stop
+
+    def __call__(self, event_name: str) -> None:
+        # fastai would put its own preamble before an error from an `after_batch` method.
+        if event_name == "after_batch" and self.should_stop():
+            raise MVCNError("it was cancelled")
