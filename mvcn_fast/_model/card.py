@@ -1,5 +1,6 @@
 """The model card in a saved folder."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ _CARD = """\
 library_name: {library}
 pipeline_tag: image-classification
 ---
-# {architecture} with {count} classes
+# {title}
 
 {origin}
 
@@ -29,12 +30,12 @@ The input is an upright image, brought to {size}. Every image gets one label.
 The folder holds no images. Any `statistics.tensors` holds the features of those that the model was taught, and
 `mvcn export` writes a copy without them. Weights that came from another model stay under that model's licence.
 """
-# What earlier releases wrote, and today's words for it. A card that differs in no other way was not edited.
-_REWORDED = {
-    ", and left the backbone as it was": "",
-    ': the model cannot answer "none of these"': "",
-    "no images. Weights": _CARD[_CARD.index("no images.") : _CARD.index(" that came from")],
-}
+_SEAL = "\n<!-- Each save replaces this card until you edit it. Checksum: {} -->\n"
+# The checksums of every wording that had no seal, without its title, classes and size.
+_UNSEALED = """
+04b4cdf2ee 2000fea8e0 2137b25907 2c12a058bf 35c31f327e 3887dd17f9 3b7ff21506 3fc779e025 475e747ade 4a0aa40b3f
+4da48ccf13 674e333e52 6a2e1a6592 7a4af1df40 83b554a67c 9d8b6319b8 aeec2ce2bb e6e83014c4 f1682ff538 f6da998a95
+"""
 
 _USAGE = {
     "timm": """\
@@ -61,20 +62,30 @@ mvcn_fast added these from a few images each. Measure them on images of your own
 
 def write_card(classifier: LabelledNetwork, draft: Path, earlier: Path) -> None:
     """Write the card into `draft`, unless the folder that it replaces has a README with words of the user's."""
-    if not (earlier / CARD).exists() or _is_as_written(earlier):
+    if not (earlier / CARD).exists() or _is_unedited(earlier):
         added = [_as_text(classifier.classes.names[row]) for row in classifier.classes.added]
         size = " x ".join(map(str, first_of(classifier.preprocessing)(probe_image(classifier.photo_size)).shape))
-        (draft / CARD).write_text(_card(config_of(draft), added, size), encoding="utf-8")
+        text = _card(config_of(draft), added, size)
+        (draft / CARD).write_text(text + _SEAL.format(_checksum(text)), encoding="utf-8")
 
 
-def _is_as_written(folder: Path) -> bool:
+def _is_unedited(folder: Path) -> bool:
     text, config = (folder / CARD).read_text(encoding="utf-8", errors="replace"), config_of(folder)
-    for earlier, now in _REWORDED.items():
-        text = text.replace(earlier, now)
-    names = set(map(_as_text, _names(config)))
-    added = [item for item in re.findall(r"^- (.*)$", text, re.MULTILINE) if item in names]
-    size = re.search(r"brought to (\d+(?: x \d+)*)", text)
-    return size is not None and text == _card(config, added, size[1])
+    body = text.rpartition("\n<!--")[0]
+    if text == body + _SEAL.format(_checksum(body)):
+        return True
+    items = {f"- {_as_text(name)}\n" for name in _names(config)}
+    wording = "".join(line for line in text.replace(_title(config), "", 1).splitlines(True) if line not in items)
+    return _checksum(re.sub(r"(?<=brought to )\d+( x \d+)*", "", wording)) in _UNSEALED.split()
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def _title(config: dict[str, Any]) -> str:
+    architecture = config.get("architecture") or config.get("model_type") or "A classifier"
+    return f"{_as_text(architecture)} with {len(_names(config))} classes"
 
 
 def _names(config: dict[str, Any]) -> list[str]:
@@ -84,17 +95,11 @@ def _names(config: dict[str, Any]) -> list[str]:
 def _card(config: dict[str, Any], added: Sequence[str], size: str) -> str:
     items = "\n".join(f"- {name}" for name in added)
     library = "timm" if "architecture" in config else "transformers" if "model_type" in config else "mvcn_fast"
-    architecture, usage = config.get("architecture") or config.get("model_type") or "A classifier", _USAGE[library]
-    if architecture.startswith("resnet12"):
+    usage = _USAGE[library]
+    if config.get("architecture", "").startswith("resnet12"):
         usage = usage.replace("import timm", "import timm\nimport mvcn_fast.resnet12  # registers the architecture")
-    return _CARD.format(
-        library=library,
-        architecture=_as_text(architecture),
-        count=len(_names(config)),
-        origin=_ADDED.format(items=items) if items else "Saved by mvcn_fast. `config.json` lists the classes.",
-        usage=usage,
-        size=size,
-    )
+    origin = _ADDED.format(items=items) if items else "Saved by mvcn_fast. `config.json` lists the classes."
+    return _CARD.format(library=library, title=_title(config), origin=origin, usage=usage, size=size)
 
 
 def _as_text(name: str) -> str:

@@ -14,6 +14,7 @@ from timm.models._hub import save_for_hf
 from tiny_models import OLD, processor, timm_model, transformers_folder, transformers_model
 
 from mvcn_fast import MVCNError
+from mvcn_fast._model.card import _is_unedited
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_classifier
 
@@ -35,10 +36,15 @@ def ours(request, tmp_path):
         lambda card: "# Parts on line 3\n".encode("utf-16"),
         lambda card: card + b"Ask the night shift.\n",
         lambda card: card.replace(b"- 007", b"- 007 the grey ones"),
+        lambda card: card.replace(b"# test_resnet", b"# Our model"),
     ],
 )
-def test_an_edit_in_place_keeps_a_readme_with_the_users_words(tmp_path, mvcn, edit):
+@pytest.mark.parametrize("has_checksum", [False, True])
+def test_an_edit_in_place_keeps_a_readme_with_the_users_words(tmp_path, mvcn, edit, has_checksum):
     readme = shutil.copytree(STORED / "format_1/model", tmp_path / "model") / "README.md"
+    if has_checksum:
+        mvcn("remove", readme.parent, "red", "-o", readme.parent, "--overwrite")
+    assert (b"Checksum" in readme.read_bytes()) == has_checksum
     readme.write_bytes(theirs := edit(readme.read_bytes()))
     mvcn("remove", readme.parent, "007", "-o", readme.parent, "--overwrite")
     assert readme.read_bytes() == theirs
@@ -50,6 +56,11 @@ def test_a_card_that_is_as_we_wrote_it_follows_the_model(tmp_path, mvcn, stored)
     for name, count in [("007", 4), ("red", 3)]:
         mvcn("remove", readme.parent, name, "-o", readme.parent, "--overwrite")
         assert f"with {count} classes" in readme.read_text(encoding="utf-8")
+
+
+def test_every_stored_card_counts_as_unedited():
+    cards = list(STORED.glob("*/*/README.md"))
+    assert cards and not [card for card in cards if not _is_unedited(card.parent)]
 
 
 def test_a_sharded_folder_is_overwritten_and_keeps_no_shard(tmp_path, mvcn):
