@@ -1,8 +1,10 @@
-"""From a photo to an ONNX file's input, on Pillow and NumPy alone."""
+"""From a photo to a network's input, on Pillow and NumPy alone, so that ONNX files need no torch."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -26,9 +28,12 @@ class Inputs:
     """Where the centre lies between two pixels. timm rounds to the even one, and transformers down."""
 
     def __call__(self, photo: Any) -> np.ndarray:
+        min_side = None if self.interpolation == "nearest" else side_for(self.input_size[1:])
+        return self.transform(open_image(photo, min_side, centre=self.crop_mode == "center"))
+
+    def transform(self, image: Image.Image) -> np.ndarray:
+        """The same bits as timm gives for `image`."""
         channels, height, width = self.input_size
-        min_side = None if self.interpolation == "nearest" else side_for((height, width))
-        image = open_image(photo, min_side, centre=self.crop_mode == "center")
         image = image.convert("L") if channels == 1 else image
         image = image.resize(self._resized(*image.size), Image.Resampling[self.interpolation.upper()])
         border = tuple(round(255 * level) if self.crop_mode == "border" else 0 for level in self.mean)
@@ -60,25 +65,39 @@ class ExactInputs:
     centre: bool = False
 
     def __call__(self, photo: Any) -> np.ndarray:
-        return _applied(self.steps, open_image(photo, self.min_side, self.centre))
+        return Pipeline(self.steps)(open_image(photo, self.min_side, self.centre))
 
 
-def _applied(steps: Sequence[Mapping[str, Any]], value: Any) -> np.ndarray:
-    for step in steps:
-        value = _KINDS[step["step"]](value, **{key: each for key, each in step.items() if key != "step"})
-    return value
+class Pipeline:
+    """From an opened image to an array of channels, height and width, by steps of `_KINDS` or `timm`."""
+
+    def __init__(self, steps: Sequence[Mapping[str, Any]]) -> None:
+        self._functions = [_function(**step) for step in steps]
+
+    def __call__(self, value: Any) -> np.ndarray:
+        for function in self._functions:
+            value = function(value)
+        return value
+
+
+def _function(step: str, **arguments: Any) -> Callable[[Any], Any]:
+    return Inputs(**arguments).transform if step == "timm" else partial(_KINDS[step], **arguments)
 
 
 def _both(image: Image.Image, first: Sequence[Mapping[str, Any]], second: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    small, large = _applied(first, image), _applied(second, image)
+    small, large = Pipeline(first)(image), Pipeline(second)(image)
     spare = [(0, side - own) for side, own in zip(large.shape[1:], small.shape[1:], strict=True)]
     return np.concatenate([large, np.pad(small, [(0, 0), *spare])])
 
 
 def _crop(image: Image.Image, size: Sequence[int], padding: str, round_down: bool = True) -> Image.Image:
+    """The centre, padded where the image is smaller."""
     spares = [side - wanted for side, wanted in zip((image.height, image.width), size, strict=True)]
     top, left = (spare // 2 if round_down else int(spare / 2) for spare in spares)
-    pixels = np.asarray(image)[max(0, top) : top + size[0], max(0, left) : left + size[1]]
+    inside = image.crop((max(0, left), max(0, top), min(left + size[1], image.width), min(top + size[0], image.height)))
+    if min(spares) >= 0:
+        return inside
+    pixels = np.asarray(inside)
     missing = [(max(0, -start), max(0, start - spare)) for start, spare in zip((top, left), spares, strict=True)]
     return Image.fromarray(np.pad(pixels, [*missing, (0, 0)][: pixels.ndim], padding))  # type: ignore[call-overload]
 
@@ -112,9 +131,23 @@ def resampling(
     return [matrices[0], matrices[1].T]
 
 
-def _resample(pixels: np.ndarray, **step: Any) -> np.ndarray:
-    left, right = resampling(pixels.shape[1:], **step)
-    return left @ pixels @ right
+@lru_cache(16)
+def _bands(*arguments: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`resampling`, as the places and weights of each row's few entries. Whole matrices take several times as long."""
+    left, right = resampling(*arguments)
+    bands = []
+    for matrix in (left, right.T):
+        places = np.argsort(matrix == 0, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+        bands.append((places.T.copy(), np.take_along_axis(matrix, places, 1).T.copy()))
+    return bands
+
+
+def _resample(
+    pixels: np.ndarray, size: Sequence[int], align_corners: bool, ratios: Sequence[float] | None = None
+) -> np.ndarray:
+    rows, columns = _bands(pixels.shape[1:], tuple(size), align_corners, ratios and tuple(ratios))
+    pixels = np.einsum("ckhw,kh->chw", pixels.take(rows[0], 1), rows[1])
+    return np.einsum("chkw,kw->chw", pixels.take(columns[0], 2), columns[1])
 
 
 def _tensor(image: Image.Image, divisor: float) -> np.ndarray:
@@ -126,9 +159,8 @@ def _normalize(pixels: np.ndarray, mean: Sequence[float], std: Sequence[float]) 
 
 
 _KINDS: dict[str, Callable[..., Any]] = {
-    "timm": lambda image, **config: Inputs(**config)(image),
     "both": _both,
-    "grey": lambda image: image.convert("L"),
+    "grey": methodcaller("convert", "L"),
     "crop": _crop,
     "resize": _resize,
     "tensor": _tensor,

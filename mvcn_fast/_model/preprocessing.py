@@ -2,26 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from operator import methodcaller
 from typing import Any, Protocol
 
 import numpy as np
-import timm.data
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 from torchvision import transforms
-from torchvision.transforms import functional
 
 from mvcn_fast._data.images import open_image
+from mvcn_fast._data.onnx_inputs import Pipeline
 from mvcn_fast._errors import MVCNError
 
 Transform = Callable[[Any], Tensor]
 """From a PIL image to a tensor, as in torchvision."""
 Step = Mapping[str, Any]
-"""As JSON holds it. `_KINDS` has the kinds."""
+"""As JSON holds it. `Pipeline` runs it."""
 ASSUMABLE = ("size", "mean", "std")
 
 
@@ -77,13 +73,10 @@ class Steps:
         self._steps = list(steps)
         self.assumed = tuple(assumed)
         """Those of `ASSUMABLE` that neither the model nor the user stated. A save settles them."""
-        self._functions = [_function(**step) for step in steps]
+        self._pipeline = Pipeline(steps)
 
     def __call__(self, photo: Any) -> Tensor:
-        value: Any = open_image(photo)
-        for function in self._functions:
-            value = function(value)
-        return value
+        return torch.from_numpy(self._pipeline(open_image(photo)))
 
     def steps(self) -> list[Step]:
         return self._steps
@@ -93,59 +86,6 @@ def timm_steps(config: Mapping[str, Any], assumed: Sequence[str] = ()) -> Steps:
     """timm's evaluation transform for a data configuration."""
     grey = [{"step": "grey"}] if config["input_size"][0] == 1 else []
     return Steps([*grey, {"step": "timm", **config}], assumed)
-
-
-def _function(step: str, **arguments: Any) -> Callable[[Any], Any]:
-    return timm.data.create_transform(**arguments) if step == "timm" else partial(_KINDS[step], **arguments)
-
-
-def _crop(image: Image.Image, size: Sequence[int], padding: str, round_down: bool = True) -> Image.Image:
-    """The centre, padded where the image is smaller."""
-    height, width = size
-    left, top = (spare // 2 if round_down else int(spare / 2) for spare in (image.width - width, image.height - height))
-    right, bottom = left + width, top + height
-    missing = [max(0, side) for side in (-left, -top, right - image.width, bottom - image.height)]
-    inside = image.crop((max(0, left), max(0, top), min(right, image.width), min(bottom, image.height)))
-    return functional.pad(inside, missing, padding_mode=padding) if any(missing) else inside
-
-
-def _resize(image: Image.Image, size: Sequence[int], method: str, padding: str, interpolation: str) -> Image.Image:
-    height, width = size
-    if method != "squish":
-        scale = {"crop": min, "pad": max}[method](image.width / width, image.height / height)
-        image = _crop(image, (int(scale * height), int(scale * width)), padding, round_down=False)
-    return image.resize((width, height), Image.Resampling[interpolation.upper()])
-
-
-def _resample(image: Tensor, size: Sequence[int], align_corners: bool, ratios: Sequence[float] | None = None) -> Tensor:
-    """A bilinear resize of the tensor, after a crop to a width over height within `ratios`."""
-    height, width = image.shape[1:]
-    if ratios is not None:
-        rows = int(width / ratios[0]) if width / height < ratios[0] else height
-        columns = int(height * ratios[1]) if width / height > ratios[1] else width
-        image = functional.crop(image, (height - rows) // 2, (width - columns) // 2, rows, columns)
-    batch = image[None]
-    if (shrink := min(side / wanted for side, wanted in zip(image.shape[1:], size, strict=True)) / 2) > 1:
-        batch = F.interpolate(batch, scale_factor=1 / shrink, mode="area", recompute_scale_factor=True)
-    return F.interpolate(batch, tuple(size), mode="bilinear", align_corners=align_corners)[0]
-
-
-def _tensor(image: Image.Image, divisor: float) -> Tensor:
-    return functional.pil_to_tensor(image).float() / divisor
-
-
-def _normalize(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    return (image - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
-
-
-_KINDS: dict[str, Callable[..., Any]] = {
-    "grey": methodcaller("convert", "L"),
-    "crop": _crop,
-    "resize": _resize,
-    "tensor": _tensor,
-    "resample": _resample,
-    "normalize": _normalize,
-}
 
 
 Augmentation = Callable[[Image.Image], Image.Image]

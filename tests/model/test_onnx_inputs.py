@@ -1,9 +1,12 @@
-"""An ONNX file's preprocessing, in NumPy and inside a standalone graph, against the one that torch runs."""
+"""The steps of a preprocessing against timm's and torch's own, and against those inside a standalone graph."""
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from timm.data import create_transform
 
 from mvcn_fast._data.onnx_inputs import ExactInputs
 from mvcn_fast._data.onnx_model import open_session
@@ -58,3 +61,27 @@ def test_all_three_give_one_input(steps):
         wanted = Steps(steps)(photo := whole.resize(size)).numpy()
         np.testing.assert_allclose(ExactInputs(steps)(photo), wanted, atol=1e-4)
         np.testing.assert_allclose(in_graph(photo), wanted, atol=2.1 / 255)
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("shape", [(3, 32, 32), (3, 24, 40), (1, 31, 31)])
+def test_the_timm_step_gives_timms_bits(mode, shape):
+    whole = Image.fromarray(load_sample_image("china.jpg"))
+    for crop_pct, interpolation in [(0.875, "bilinear"), (0.95, "bicubic"), (1.0, "nearest"), (1.15, "lanczos")]:
+        steps = timm(shape, crop_mode=mode, crop_pct=crop_pct, interpolation=interpolation)
+        theirs = create_transform(**{key: value for key, value in steps[-1].items() if key != "step"})
+        for size in [(640, 427), (211, 330), (25, 20), (32, 45), (36, 36), (57, 36)]:
+            photo = whole.resize(size)
+            assert torch.equal(Steps(steps)(photo), theirs(photo.convert("L") if shape[0] == 1 else photo))
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("side", [20, 50, 150])
+def test_resampling_is_torchs(align_corners, side):
+    photo = Image.fromarray(load_sample_image("china.jpg")).resize((side, side))
+    batch = Steps([TENSOR])(photo)[None]
+    if side > 64:
+        batch = F.interpolate(batch, scale_factor=1 / (side / 64), mode="area", recompute_scale_factor=True)
+    wanted = F.interpolate(batch, (32, 32), mode="bilinear", align_corners=align_corners)[0]
+    given = Steps([TENSOR, {"step": "resample", "size": [32, 32], "align_corners": align_corners}])(photo)
+    torch.testing.assert_close(given, wanted, rtol=0, atol=1e-5)
