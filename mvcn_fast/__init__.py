@@ -8,40 +8,51 @@ from mvcn_fast._old_exports import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
     from mvcn_fast import benchmark, ops, plots, recipes
-    from mvcn_fast._fastai.add_classes import add_classes
     from mvcn_fast._fastai.callback import MVCNCallback
-    from mvcn_fast._fastai.distillation import distil
-    from mvcn_fast._fastai.edits import keep_classes, merge_classes, remove_classes, rename_classes
-    from mvcn_fast._fastai.evaluation import classify, evaluate
-    from mvcn_fast._fastai.explaining import explain, learning_curve
-    from mvcn_fast._fastai.novel_learner import novel_learner
+    from mvcn_fast._fastai.functions import (
+        classify,
+        distil,
+        evaluate,
+        explain,
+        export_onnx,
+        keep_classes,
+        learning_curve,
+        load_classifier,
+        merge_classes,
+        remove_classes,
+        rename_classes,
+        save_classifier,
+    )
+    from mvcn_fast._fastai.novel_learner import add_classes, novel_learner
     from mvcn_fast._fastai.pretrain_learner import pretrain_learner
-    from mvcn_fast._fastai.saving import export_onnx, load_classifier, save_classifier
     from mvcn_fast._head.fit import fit_head
+    from mvcn_fast.classifier import Classifier
 
 # Names load on first use: `mvcn --help` needs no torch, and `fit_head` needs neither timm nor fastai.
 _HOMES = {
+    "Classifier": "classifier",
     "MVCNCallback": "_fastai.callback",
-    "add_classes": "_fastai.add_classes",
-    "classify": "_fastai.evaluation",
-    "distil": "_fastai.distillation",
-    "evaluate": "_fastai.evaluation",
-    "explain": "_fastai.explaining",
-    "export_onnx": "_fastai.saving",
+    "add_classes": "_fastai.novel_learner",
+    "classify": "_fastai.functions",
+    "distil": "_fastai.functions",
+    "evaluate": "_fastai.functions",
+    "explain": "_fastai.functions",
+    "export_onnx": "_fastai.functions",
     "fit_head": "_head.fit",
-    "keep_classes": "_fastai.edits",
-    "learning_curve": "_fastai.explaining",
-    "load_classifier": "_fastai.saving",
-    "merge_classes": "_fastai.edits",
+    "keep_classes": "_fastai.functions",
+    "learning_curve": "_fastai.functions",
+    "load_classifier": "_fastai.functions",
+    "merge_classes": "_fastai.functions",
     "novel_learner": "_fastai.novel_learner",
     "pretrain_learner": "_fastai.pretrain_learner",
-    "remove_classes": "_fastai.edits",
-    "rename_classes": "_fastai.edits",
-    "save_classifier": "_fastai.saving",
+    "remove_classes": "_fastai.functions",
+    "rename_classes": "_fastai.functions",
+    "save_classifier": "_fastai.functions",
 }
 _MODULES = ("benchmark", "ops", "plots", "recipes")
 
 __all__ = [
+    "Classifier",
     "MVCNCallback",
     "MVCNError",
     "add_classes",

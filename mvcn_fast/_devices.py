@@ -2,12 +2,15 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from mvcn_fast._errors import MVCNError
+
+Device = str | torch.device | None
 
 
 def usable_device(device: str | torch.device) -> torch.device:
@@ -19,6 +22,14 @@ def usable_device(device: str | torch.device) -> torch.device:
 
 def best_device() -> torch.device:
     return usable_device(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def choose_device(device: Device) -> torch.device:
+    """By default a GPU if there is one, unless fastai's `default_device(False)` has asked for the CPU."""
+    if device is not None:
+        return usable_device(device)
+    fastai = sys.modules.get("fastai.torch_core")
+    return torch.device("cpu") if fastai and fastai.defaults.use_cuda is False else best_device()
 
 
 def gpu_names() -> list[str]:

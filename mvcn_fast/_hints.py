@@ -1,6 +1,7 @@
 """What a user says of a model in plain text, on the command line or on the page."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,12 @@ class ModelOptions:
             vocab = [name.strip() for name in labels.split(",")] if is_list else Path(labels)
         levels = {"mean": _numbers(self.mean, "--mean"), "std": _numbers(self.std, "--std")}
         return {"arch": self.arch, "vocab": vocab, "size": self.size, "trust_pickle": self.trust_pickle, **levels}
+
+
+def refuse_hints(hints: Mapping[str, Any], model: str) -> None:
+    """Raise where these keywords describe a model that needs none."""
+    if any(hints.get(name) is not None for name in ("arch", "vocab", "size", "mean", "std", "transform")):
+        raise MVCNError(f"{model} describes itself: leave out --arch, --labels, --size, --mean and --std")
 
 
 def _numbers(text: str | None, option: str) -> list[float] | None:

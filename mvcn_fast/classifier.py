@@ -21,6 +21,7 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.fit import get_recipe
 from mvcn_fast._head.mvcn import Auto
 from mvcn_fast._head.recipe import Recipe
+from mvcn_fast._hints import refuse_hints
 from mvcn_fast._model import edits
 from mvcn_fast._model.evaluation import Accuracy, Evaluated, Exported, evaluate
 from mvcn_fast._model.features import DEFAULT_VIEWS
@@ -275,8 +276,7 @@ def open_model(model: Any, device: Device = None, **hints: Any) -> LabelledNetwo
     """Return any model as one network on `device`. `hints` are those of `Classifier.load`."""
     place = choose_device(device)
     if isinstance(model, Model):
-        if any(value is not None for name, value in hints.items() if name not in ("named", "pretrained", "trust_pickle")):
-            raise MVCNError("a Classifier describes itself: leave out vocab, transform, arch, size, mean and std")
+        refuse_hints(hints, "a Classifier")
         return joined(model.changed(backbones=tuple(backbone.on(place) for backbone in model.backbones)))
     further = []
     if is_export(model) or hasattr(model, "dls"):
@@ -296,6 +296,7 @@ def open_second(model: Any, device: Device, **hints: Any) -> LabelledNetwork | N
 def open_predictor(model: Any, device: Device = None, **hints: Any) -> Evaluated:
     """Return a `Classifier`, or another model that can only predict."""
     if is_onnx(model):
+        refuse_hints(hints, "an ONNX file")
         return Exported(model, None if device is None else str(device))
     whole = require_classes(open_model(model, device, **hints), check=hints.get("vocab") is not None)
     return predictor_of(whole, Classifier)

@@ -1,27 +1,25 @@
-"""Features of images, computed once and kept on disk."""
+"""Plain and augmented views of the benchmark's images, in a feature store on disk."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from PIL import Image
-from safetensors import SafetensorError
 from torch import Tensor
 
 from mvcn_fast._data.atomic import replacing_file
+from mvcn_fast._data.digests import digest_of
 from mvcn_fast._data.images import open_image
 from mvcn_fast._devices import without_tf32
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.features import photo_batches, stream_outputs
-from mvcn_fast._model.preprocessing import Augmentation, Preprocessing, crop_and_flip, paper_augmentation, probe_image
-from mvcn_fast._progress import progress
-
-_ENTRY_IMAGES = 512  # a killed run loses no more work than this
+from mvcn_fast._model.feature_store import FeatureStore
+from mvcn_fast._model.features import Backbones, Batch, inputs_for, photo_batches, stream_outputs
+from mvcn_fast._model.files import plain_tensors
+from mvcn_fast._model.preprocessing import Augmentation, crop_and_flip, paper_augmentation, probe_image
 
 
 def default_cache() -> Path:
@@ -29,82 +27,73 @@ def default_cache() -> Path:
     return Path(torch.hub.get_dir()).parent / "mvcn_fast"
 
 
-class FeatureStore:
-    """Entries are keyed by a classifier's weights, its preprocessing and the images' bytes."""
+def stored_views(
+    backbones: Backbones, cache: Path, images: Sequence[Any], views: int = 1, augmentation: str = "crop"
+) -> Tensor:
+    """Return features of shape (views, images, width) on the CPU, with the plain view first."""
+    store, first = FeatureStore(_Files(cache), _name_of), backbones[0]
+    augment = crop_and_flip if augmentation == "crop" else paper_augmentation(first.example().shape[2:])
+    views_of = _Views(views, augment, backbones)
 
-    def __init__(self, classifier: Classifier, device: torch.device, cache: Path) -> None:
-        self._classifier, self._cache = classifier.with_head_found(), cache
-        network = classifier.network
-        weights = (tensor.flatten().view(torch.uint8).numpy() for tensor in network.state_dict().values())
-        self._key = _digest([str(network).encode(), *weights])
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def compute(part: Sequence[Any]) -> Tensor:
+        batches = photo_batches(part, views_of, first.device, "Reading images", views)
+        with without_tf32():  # the files serve any device
+            return torch.cat([batch.cpu() for batch in stream_outputs(backbones, batches, part)], 1).transpose(0, 1)
 
-    def features(self, images: Sequence[Any], views: int = 1, augmentation: str = "crop") -> Tensor:
-        """(views, images, width) on the CPU, with the plain view first."""
-        classifier = self._classifier
-        assert classifier.head is not None
-        augment = crop_and_flip if augmentation == "crop" else paper_augmentation(classifier.example().shape[2:])
-        views_of = _Views(views, augment, classifier.preprocessing)
-        # What becomes of a fixed picture stands for the preprocessing, the augmentation and the number of views.
-        setting = _digest([self._key, torch.stack(views_of.seeded(probe_image(), 0)).numpy()])
-        features = torch.empty(views, len(images), classifier.head.weight.shape[1])
-        for start in progress(range(0, len(images), _ENTRY_IMAGES), "Extracting features"):
-            part = images[start : start + _ENTRY_IMAGES]
-            path = self._cache / f"{_digest([setting, *map(_image_digest, part)]).hex()}.safetensors"
-            if (entry := _read_entry(path)) is None:
-                batches = photo_batches(part, views_of, classifier.device, "Reading images", views)
-                with without_tf32():  # an entry serves any device
-                    entry = torch.cat([batch.cpu() for batch in stream_outputs(classifier, batches, part)], 1)
-                _write_entry(path, entry)
-            features[:, start : start + len(part)] = entry
-        return features
+    # What becomes of a fixed picture stands for the augmentation and the number of views.
+    networks = [f"{each.network} {store.key_of(each)}".encode() for each in backbones]
+    shelf = _digest([*networks, torch.stack(list(views_of.seeded(probe_image(), 0)[0])).numpy()])
+    rows = store.kept(shelf, images, compute)
+    return torch.stack(rows, 1) if rows else torch.empty(views, 0, sum(each.width for each in backbones))
 
 
 @dataclass
 class _Views:
     count: int
     augment: Augmentation
-    preprocessing: Preprocessing
+    backbones: Backbones
 
-    def __call__(self, source: Any) -> list[Tensor]:
+    def __call__(self, source: Any) -> Batch:
         # Seeded by the image itself, so that its views depend on neither its neighbours nor the number of workers.
-        return self.seeded(open_image(source), int.from_bytes(_image_digest(source)[:4], "big"))
+        return self.seeded(open_image(source), int(_name_of(source)[:8], 16))
 
-    def seeded(self, image: Image.Image, seed: int) -> list[Tensor]:
+    def seeded(self, image: Image.Image, seed: int) -> Batch:
+        """A second backbone gets the plain view alone."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return [self.preprocessing(self.augment(image) if view else image) for view in range(self.count)]
+            own, *others = inputs_for(self.backbones, image)
+            return [own + [self.backbones[0].preprocessing(self.augment(image)) for _ in range(1, self.count)], *others]
 
 
-def _read_entry(path: Path) -> Tensor | None:
-    """None where the entry is missing or damaged."""
-    try:
-        content = path.read_bytes()
-        ((checksum, features),) = safetensors.torch.load(content).items()
-    except (OSError, SafetensorError, ValueError, KeyError):
-        return None
-    return features if checksum == _checksum(path, features) else None
+@dataclass
+class _Files:
+    """Each file is named for its shelf and its checksum, so a damaged one is passed over."""
+
+    folder: Path
+
+    def read(self, shelf: str) -> dict[str, Tensor]:
+        rows: dict[str, Tensor] = {}
+        for file in self.folder.glob(f"{shelf}-*"):
+            with suppress(OSError):
+                if file == self._path(shelf, content := file.read_bytes()):
+                    rows |= safetensors.torch.load(content)
+        return rows
+
+    def write(self, shelf: str, rows: Mapping[str, Tensor]) -> None:
+        with replacing_file(self._path(shelf, content := safetensors.torch.save(plain_tensors(rows)))) as draft:
+            draft.write_bytes(content)
+
+    def _path(self, shelf: str, content: bytes) -> Path:
+        return self.folder / f"{shelf}-{_digest([content])}.safetensors"
 
 
-def _write_entry(path: Path, features: Tensor) -> None:
-    with replacing_file(path) as draft:
-        draft.write_bytes(safetensors.torch.save({_checksum(path, features): features}))
+def _name_of(source: Any) -> str:
+    """A file's bytes are much quicker to read than its pixels."""
+    return _digest([source.read_bytes() if isinstance(source, Path) else str(digest_of(source)).encode()])
 
 
-def _checksum(path: Path, features: Tensor) -> str:
-    layout = f"{path.name} {features.dtype} {list(features.shape)}"
-    return _digest([layout.encode(), features.flatten().view(torch.uint8).numpy()]).hex()
-
-
-def _image_digest(source: Any) -> bytes:
-    if isinstance(source, Path):
-        return _digest([source.read_bytes()])
-    pixels = np.ascontiguousarray(open_image(source))
-    return _digest([str(pixels.shape).encode(), pixels])
-
-
-def _digest(parts: Iterable[Any]) -> bytes:
+def _digest(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    return digest.digest()
+    return digest.hexdigest()[:32]

@@ -17,6 +17,7 @@ from mvcn_fast._cli.edits import keep, merge, remove, rename
 from mvcn_fast._cli.evaluate import evaluate
 from mvcn_fast._cli.export import export
 from mvcn_fast._cli.info import info
+from mvcn_fast._cli.options import with_groups
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.predict import predict
 from mvcn_fast._cli.pretrain import pretrain
@@ -54,7 +55,7 @@ for command in (
     demo,
     info,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 class _ResultsOnly:

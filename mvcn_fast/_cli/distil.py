@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import model_output, open_model, save_model
-from mvcn_fast._cli.output import one_line, print_json
+from mvcn_fast._hints import ModelOptions
+from mvcn_fast._cli.output import print_saved
 from mvcn_fast._errors import MVCNError
 
 
@@ -28,8 +28,9 @@ def distil(
 ) -> None:
     """Train one plain network on MODEL's answers for PHOTOS. If it is stopped, the same command goes on."""
     from mvcn_fast._data.listing import readable_images
-    from mvcn_fast._fastai.distillation import train_student
-    from mvcn_fast._model.opening import as_path
+    from mvcn_fast._model.files import as_path
+    from mvcn_fast._model.folder import model_output
+    from mvcn_fast.classifier import Classifier
 
     target = output.expanduser().resolve()
     if as_path(model).resolve() == target:
@@ -37,15 +38,8 @@ def distil(
     checkpoint = target.with_name(f"{target.name}.checkpoint")
     with model_output(output, overwrite):
         found = readable_images(photos, skip_unreadable)
-        teacher = open_model(model, device, trust_pickle=trust_pickle)
-        student, report = train_student(
-            teacher, found, arch, size=size, epochs=epochs, checkpoint=checkpoint, seed=seed
-        )
-        save_model(student, output, overwrite, found[:2])
+        teacher = Classifier.load(model, device=device, trust_pickle=trust_pickle)
+        student = teacher.distil(found, arch, size=size, epochs=epochs, checkpoint=checkpoint, seed=seed)
+        student.save(output, overwrite, check_on=found[:2])
         checkpoint.unlink(missing_ok=True)
-
-    if json:
-        print_json({"output": str(output), "classes": len(student.classes.names), **asdict(report)})
-    else:
-        print(*map(one_line, str(report).splitlines()), sep="\n")
-        print(f"Saved {len(student.classes.names)} classes to {one_line(output)}")
+    print_saved(student, output, json)

@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import open_model
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, percent, print_json, table
-from mvcn_fast._cli.predict import refuse_hints
 from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._data.samples import abridge, quoted
 from mvcn_fast._errors import MVCNError
-
-if TYPE_CHECKING:
-    from mvcn_fast._model.evaluation import Model
 
 NOT_GOOD_ENOUGH = 3  # 1 and 2 are for mistakes in the input and in the options
 _MOST_CLASSES, _MOST_LINES = 100, 10
@@ -38,47 +34,39 @@ def evaluate(
     max_forgetting: Annotated[
         float | None, Option(min=0, help="Exit with 3 if more points than this are lost against --before.")
     ] = None,
-    fn_col: options.FileColumn = None,
-    label_col: options.LabelColumn = None,
-    folder: options.Folder = None,
-    encoding: options.Encoding = None,
-    class_depth: options.ClassDepth = None,
-    skip_unreadable: options.SkipUnreadable = False,
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    reading: options.Reading,
+    described: ModelOptions,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Print the accuracy in percent on new classes, on old ones, their mean, and by class."""
     from mvcn_fast._data.evaluation_page import evaluation_page
-    from mvcn_fast._data.listing import held_out, read_split
+    from mvcn_fast._data.given import read_held_out
+    from mvcn_fast._data.listing import read_split
 
     if max_forgetting is not None and before is None:
         raise MVCNError("--max-forgetting is measured against an earlier model: name it with --before")
     if report is not None:
         _check_report(report, overwrite)
-    reading = options.reading_options(fn_col, label_col, folder, encoding, class_depth, skip_unreadable)
-    samples = held_out(read_split(each, allow_conflicts=True, **reading) for each in folders)
-    known = [] if taught is None else read_split(taught, allow_conflicts=True, **reading).train
+    samples = read_held_out(folders, **reading.keywords())
+    known = [] if taught is None else read_split(taught, allow_conflicts=True, **reading.keywords()).train
 
     from mvcn_fast._model import evaluation, likeness
     from mvcn_fast._model.adapters.state_dicts import is_weights
+    from mvcn_fast.classifier import Classifier, open_predictor
 
     # Of two models, --arch and its like describe the one that is a file of weights.
-    hints, plain = options.model_hints(arch, labels, size, trust_pickle, mean, std), {"trust_pickle": trust_pickle}
+    hints, plain = described.hints(), {"trust_pickle": described.trust_pickle}
     describes_earlier = before is not None and is_weights(before)
-    classifier = _open(model, device, plain if describes_earlier and not is_weights(model) else hints)
-    earlier = None if before is None else _open(before, device, hints if describes_earlier else plain)
-    if known and isinstance(classifier, evaluation.Exported):
-        raise MVCNError("an ONNX file gives no features to compare with --taught: use the model that it came from")
+    classifier = open_predictor(model, device, **plain if describes_earlier and not is_weights(model) else hints)
+    earlier = None if before is None else open_predictor(before, device, **hints if describes_earlier else plain)
+    if known and not isinstance(classifier, Classifier):
+        raise MVCNError(f"--taught compares features, and {evaluation.NO_FEATURES}")
     known = classifier.classes.respelt(known)
     result = evaluation.evaluate(classifier, classifier.classes.respelt(samples), earlier).details()
-    if known and not isinstance(classifier, evaluation.Exported):
+    if known and isinstance(classifier, Classifier):
         reasons = likeness.explain(classifier, [samples[row["index"]].image for row in result["wrong"]], known)
         for row, why in zip(result["wrong"], reasons, strict=True):  # a photo inside a table has no file to name
             row["why"] = [{**each, "alike": [file for file in each["alike"] if isinstance(file, str)]} for each in why]
@@ -93,16 +81,6 @@ def evaluate(
     if misses := list(_misses(result, min_accuracy, min_class_accuracy, max_forgetting)):
         print(f"Not good enough: {'; '.join(misses)}", file=sys.stderr)
         raise Exit(NOT_GOOD_ENOUGH)
-
-
-def _open(model: str, device: str | None, hints: dict[str, Any]) -> "Model":
-    from mvcn_fast._data.onnx_model import is_onnx
-    from mvcn_fast._model.evaluation import Exported
-
-    if not is_onnx(model):
-        return open_model(model, device, **hints)
-    refuse_hints(hints)
-    return Exported(model, device)
 
 
 def _check_report(report: Path, overwrite: bool) -> None:

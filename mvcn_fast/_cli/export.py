@@ -2,15 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import open_model
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._errors import MVCNError
+
+if TYPE_CHECKING:
+    from mvcn_fast._model.network import LabelledNetwork
 
 
 def export(
@@ -27,31 +30,27 @@ def export(
     familiarity: Annotated[bool, Option("--familiarity", help="Add the outputs familiarity and unknown.")] = False,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
     skip_unreadable: options.SkipUnreadable = False,
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    described: ModelOptions,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Write a copy of MODEL to share, without its memory of photos: one ONNX file, or a folder."""
     from mvcn_fast._data.listing import readable_images
 
-    target, hints = output.expanduser(), options.model_hints(arch, labels, size, trust_pickle, mean, std)
+    target, hints = output.expanduser(), described.hints()
     if target.suffix.lower() != ".onnx" and not target.is_file():
         if familiarity or int8 or standalone or opset is not None:
             raise MVCNError("--familiarity, --int8, --standalone and --opset are for a file: give -o NAME.onnx")
         return _export_folder(model, hints, output, overwrite, json)
     photos = readable_images(int8, skip_unreadable) if int8 else None
 
+    from mvcn_fast._model.joining import predictor_of
     from mvcn_fast._model.onnx_export import write_onnx
-    from mvcn_fast._model.predicting import ready_to_answer
 
     for library in ("torch.onnx", "onnxscript"):  # what matters of their logs is raised
         logging.getLogger(library).setLevel(logging.ERROR)
-    classifier, rate = open_model(model, "cpu", **hints), unknown_rate if familiarity else None
+    classifier, rate = _open(model, hints), unknown_rate if familiarity else None
     written = write_onnx(classifier, target, overwrite, rate, int8=photos, standalone=standalone, opset=opset)
     if json:
         print_json({"output": str(output), **written._asdict()})
@@ -60,18 +59,26 @@ def export(
     else:
         difference = written.largest_logit_difference
         print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
-    if not (json or familiarity) and classifier.memory and ready_to_answer(classifier)[2]:
+    if not (json or familiarity) and classifier.memory and getattr(predictor_of(classifier), "familiarity", None):
         print("Unlike the model, the file does not flag unknown photos. With --familiarity it does.")
 
 
+def _open(model: str, hints: dict[str, Any]) -> "LabelledNetwork":
+    """As a whole network, since one that can only predict may be exported too."""
+    from mvcn_fast._model.opening import require_classes
+    from mvcn_fast.classifier import open_model
+
+    return require_classes(open_model(model, "cpu", **hints), check=hints["vocab"] is not None)
+
+
 def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:
-    from mvcn_fast._model.folder import check_output
-    from mvcn_fast._model.opening import as_path
+    from mvcn_fast._model.folder import check_output, save_folder
+    from mvcn_fast._model.files import as_path
 
     if as_path(model).resolve() == output.expanduser().resolve():
         raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")
     check_output(output.expanduser(), overwrite)
-    open_model(model, "cpu", **hints).without_memory().save(output.expanduser(), overwrite)
+    save_folder(_open(model, hints).without_memory(), output.expanduser(), overwrite)
     if json:
         print_json({"output": str(output)})
     else:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import open_model
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json, table
 from mvcn_fast._errors import MVCNError
 
@@ -17,16 +17,12 @@ def info(
     learning_curve: Annotated[
         bool, Option("--learning-curve", help="Estimate instead whether more photos would help, and of which classes.")
     ] = False,
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    described: ModelOptions,
     json: options.Json = False,
 ) -> None:
     """List a MODEL's classes and its changes, or without one describe this installation and its compiled ops."""
-    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
+    hints = described.hints()
     if model is not None:
         (_learning_curve if learning_curve else _model)(model, hints, json)
     elif learning_curve:
@@ -37,8 +33,9 @@ def info(
 
 def _learning_curve(model: str, hints: dict[str, Any], json: bool) -> None:
     from mvcn_fast._model.learning_curve import learning_curve
+    from mvcn_fast.classifier import Classifier
 
-    curve = learning_curve(open_model(model, "cpu", **hints))
+    curve = learning_curve(Classifier.load(model, device="cpu", **hints))
     if json:
         return print_json(curve._asdict())
     rows = [[str(photos), f"about {share:.0f}%"] for photos, share in zip(curve.photos, curve.accuracy, strict=True)]
@@ -49,8 +46,10 @@ def _learning_curve(model: str, hints: dict[str, Any], json: bool) -> None:
 
 def _model(model: str, hints: dict[str, Any], json: bool) -> None:
     from mvcn_fast._model.classes import photo_counts
+    from mvcn_fast._model.opening import require_classes
+    from mvcn_fast.classifier import open_model
 
-    classifier = open_model(model, "cpu", **hints)
+    classifier = require_classes(open_model(model, "cpu", **hints), check=hints["vocab"] is not None)
     counts, added = photo_counts(classifier.history), set(classifier.classes.added)
     described = classifier.classes.descriptions
     classes: list[dict[str, Any]] = [

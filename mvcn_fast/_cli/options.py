@@ -1,19 +1,17 @@
 """Arguments and options that several commands share."""
 
-import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 Model = Annotated[str, Argument(help="A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl.")]
-Arch = Annotated[str | None, Option(help="The timm or torchvision architecture of a file of weights.")]
-Labels = Annotated[str | None, Option(help="The model's classes in order: a file with one a line, JSON, or a,b,c.")]
-Size = Annotated[int | None, Option(min=1, help="The side of the model's input in pixels, if it does not say.")]
-Mean = Annotated[str | None, Option(help="What the model's training subtracted from pixels of 0 to 1, as R,G,B.")]
-Std = Annotated[str | None, Option(help="What the model's training then divided them by, as R,G,B.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to save to, or NAME.pkl for a fastai export.")]
 UnknownRate = Annotated[float, Option(help="Roughly the share of known photos that may be flagged as unknown.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -24,51 +22,85 @@ TrustPickle = Annotated[
     bool, Option("--trust-pickle", help="Load a pickle, such as a fastai .pkl, which can run any code.")
 ]
 SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable photos, with a warning.")]
-FileColumn = Annotated[
-    str | None, Option(help="The table's column of file names, by name or from 0. By default the one that has them.")
-]
-LabelColumn = Annotated[
-    str | None, Option(help="The table's column of labels, by name or from 0. By default the header decides.")
-]
-Folder = Annotated[Path | None, Option(help="What the table's file names are relative to. By default its own folder.")]
 Encoding = Annotated[str | None, Option(help="The encoding of a CSV file that is not UTF-8: cp1252, utf-16, ...")]
 ClassDepth = Annotated[int | None, Option(min=1, help="Which level of nested folders names the classes, from 1.")]
 
 
-def model_hints(
-    arch: str | None, labels: str | None, size: int | None, trust_pickle: bool, mean: str | None, std: str | None
-) -> dict[str, Any]:
-    """The keywords of `load_classifier` that say what a model is."""
-    vocab: Path | list[str] | None = None
-    if labels is not None:
-        is_list = "," in labels and not os.path.isfile(os.path.expanduser(labels))
-        vocab = [name.strip() for name in labels.split(",")] if is_list else Path(labels)
-    levels = {"mean": _numbers(mean, "--mean"), "std": _numbers(std, "--std")}
-    return {"arch": arch, "vocab": vocab, "size": size, "trust_pickle": trust_pickle, **levels}
+SecondBackbone = Annotated[
+    str | None, Option(help="A general model that looks at the photos too: siglip, dinov2, or any other.")
+]
+Names = Annotated[
+    bool | None, Option(help="Whether a model such as siglip reads the class names. On until you switch it off.")
+]
 
 
-def _numbers(text: str | None, option: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise MVCNError(f"{option} takes a number for each channel, such as 0.5,0.5,0.5, not {text!r}") from None
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read labelled photos."""
+
+    fn_col: str | None = None
+    label_col: str | None = None
+    folder: Path | None = None
+    encoding: str | None = None
+    class_depth: int | None = None
+    skip_unreadable: bool = False
+
+    def keywords(self) -> dict[str, Any]:
+        """Return those of `read_split`."""
+        columns = {"fn_col": self.fn_col, "label_col": self.label_col}
+        return asdict(self) | {name: int(text) for name, text in columns.items() if text and text.isdecimal()}
 
 
-def reading_options(
-    fn_col: str | None,
-    label_col: str | None,
-    folder: Path | None,
-    encoding: str | None,
-    class_depth: int | None,
-    skip_unreadable: bool,
-) -> dict[str, Any]:
-    """The keywords of `read_split`."""
-    files, labels = (int(column) if column and column.isdecimal() else column for column in (fn_col, label_col))
-    return {
-        "fn_col": files,
-        "label_col": labels,
-        "folder": folder,
-        "encoding": encoding,
-        "class_depth": class_depth,
-        "skip_unreadable": skip_unreadable,
-    }
+# The option for each field of a group.
+_GROUPS: dict[type, dict[str, Any]] = {
+    ModelOptions: {
+        "arch": Annotated[str | None, Option(help="The timm or torchvision architecture of a file of weights.")],
+        "labels": Annotated[
+            str | None, Option(help="The model's classes in order: a file with one a line, JSON, or a,b,c.")
+        ],
+        "size": Annotated[
+            int | None, Option(min=1, help="The side of the model's input in pixels, if it does not say.")
+        ],
+        "mean": Annotated[
+            str | None, Option(help="What the model's training subtracted from pixels of 0 to 1, as R,G,B.")
+        ],
+        "std": Annotated[str | None, Option(help="What the model's training then divided them by, as R,G,B.")],
+        "trust_pickle": TrustPickle,
+    },
+    Reading: {
+        "fn_col": Annotated[
+            str | None,
+            Option(help="The table's column of file names, by name or from 0. By default the one that has them."),
+        ],
+        "label_col": Annotated[
+            str | None, Option(help="The table's column of labels, by name or from 0. By default the header decides.")
+        ],
+        "folder": Annotated[
+            Path | None, Option(help="What the table's file names are relative to. By default its own folder.")
+        ],
+        "encoding": Encoding,
+        "class_depth": ClassDepth,
+        "skip_unreadable": SkipUnreadable,
+    },
+}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the command as typer needs it, with an option for each field of a `ModelOptions` or a `Reading`."""
+    parameters, groups = [], {}
+    for each in signature(command).parameters.values():
+        if (group := each.annotation) not in tuple(_GROUPS):
+            parameters.append(each.replace(kind=Parameter.KEYWORD_ONLY))
+            continue
+        groups[each.name] = group
+        for name, option in _GROUPS[group].items():
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(group, name), annotation=option))
+
+    @wraps(command)
+    def expanded(**given: Any) -> None:
+        made = {name: group(**{key: given.pop(key) for key in _GROUPS[group]}) for name, group in groups.items()}
+        command(**given, **made)
+
+    vars(expanded)["__signature__"] = Signature(parameters)
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded

@@ -1,14 +1,29 @@
 """Results on standard output."""
 
 import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mvcn_fast._data.samples import printable
+
+if TYPE_CHECKING:
+    from mvcn_fast.classifier import Classifier
 
 _NEVER_WRAPS = 100_000  # columns. A file's name must stay whole, to be copied
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_saved(model: "Classifier", output: Path, as_json: bool) -> None:
+    """Print the report of the change, if it has one, and where the model went."""
+    if as_json:
+        report = asdict(model.report) if model.report else {}
+        return print_json({"output": str(output), "classes": len(model.classes), **report})
+    lines = [*str(model.report or "").splitlines(), f"Saved {len(model.classes)} classes to {output}"]
+    print(*map(one_line, lines), sep="\n")
 
 
 def one_line(text: object) -> str:

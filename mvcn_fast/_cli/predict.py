@@ -11,10 +11,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import open_model
+from mvcn_fast._hints import ModelOptions, refuse_hints
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
-from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, Answer, Sorter, check_unknown_rate, csv_rows
+from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
 from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._errors import MVCNError
 
@@ -27,12 +27,8 @@ def predict(
     csv: Annotated[Path | None, Option(help="Write the answers to this CSV file too.")] = None,
     sort_into: Annotated[Path | None, Option(help="Copy each photo into its class's folder here, or unknown/.")] = None,
     skip_unreadable: options.SkipUnreadable = False,
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    described: ModelOptions,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
     json: options.Json = False,
@@ -44,8 +40,9 @@ def predict(
     if csv is not None:
         _check_csv(csv, overwrite)
     files = readable_images(images, skip_unreadable, headers_only=True)
-    names, answers_for = _open(model, device, options.model_hints(arch, labels, size, trust_pickle, mean, std))
-    sorter = None if sort_into is None else Sorter(sort_into, names)
+    with importing():
+        predictor = open_quickly(model, device, described)
+    sorter = None if sort_into is None else Sorter(sort_into, predictor.names)
     unreadable: Unreadable = {}
     printed = 0
     with ExitStack() as stack:
@@ -53,7 +50,7 @@ def predict(
         if csv is not None:
             write = stack.enter_context(csv_rows(stack.enter_context(replacing_file(csv))))
             _check_csv(csv, overwrite)  # another run may have written it since
-        for file, answer in zip(files, answers_for(files, top_k, unknown_rate, unreadable), strict=True):
+        for file, answer in zip(files, predictor.answers(files, top_k, unknown_rate, unreadable), strict=True):
             if file in unreadable:
                 continue
             if answer.familiarity is None and not printed:
@@ -83,23 +80,13 @@ def _check_csv(path: Path, overwrite: bool) -> None:
     check_output_file(path, overwrite, is_same_kind=lambda file: file.suffix.lower() == ".csv")
 
 
-def _open(
-    model: str, device: str | None, hints: dict[str, Any]
-) -> tuple[Sequence[str], Callable[..., Iterator[Answer]]]:
-    """The names of its classes, and its `predict`."""
+def open_quickly(model: str, device: str | None, described: ModelOptions) -> Predictor:
+    """`open_predictor`, but that an ONNX file needs no torch."""
     from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
 
     if is_onnx(model):
-        refuse_hints(hints)
-        exported = OnnxModel(model, device)
-        return exported.names, exported.predict
-    with importing():
-        from mvcn_fast._model import predicting
+        refuse_hints(described.hints(), "an ONNX file")
+        return OnnxModel(model, device)
+    from mvcn_fast.classifier import open_predictor
 
-        classifier = open_model(model, device, **hints)
-    return classifier.classes.names, partial(predicting.predict, classifier)
-
-
-def refuse_hints(hints: dict[str, Any]) -> None:
-    if any(value is not None for name, value in hints.items() if name != "trust_pickle"):
-        raise MVCNError("an ONNX file describes itself: leave out --arch, --labels, --size, --mean and --std")
+    return open_predictor(model, device, **described.hints())

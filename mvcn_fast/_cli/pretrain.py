@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import model_output
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._presets import PRESETS
@@ -37,12 +37,8 @@ def pretrain(
     mixed_precision: Annotated[bool | None, Option(help="Train in 16 bits. By default on a GPU only.")] = None,
     workers: Annotated[int | None, Option(min=0, help="Processes that read photos. None on a CPU by default.")] = None,
     split_file: Annotated[Path | None, Option(help='JSON with lists "base" and "novel" of class folders.')] = None,
-    fn_col: options.FileColumn = None,
-    label_col: options.LabelColumn = None,
-    folder: options.Folder = None,
-    encoding: options.Encoding = None,
-    class_depth: options.ClassDepth = None,
-    skip_unreadable: options.SkipUnreadable = False,
+    *,
+    reading: options.Reading,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -51,10 +47,10 @@ def pretrain(
     """Train a first model on DATA. If it is stopped, the same command goes on from the last finished epoch."""
     from fastai.torch_core import rank_distrib
 
-    from mvcn_fast._cli.epochs import ShowEpochs
+    from mvcn_fast._fastai.monitoring import ShowProgress
     from mvcn_fast._fastai.pretrain_learner import pretrain_learner
-    from mvcn_fast._fastai.saving import save_classifier
-    from mvcn_fast._model.folder import check_output
+    from mvcn_fast._fastai.functions import save_classifier
+    from mvcn_fast._model.folder import check_output, model_output
 
     is_first = rank_distrib() == 0  # of several processes, one prints and writes
     target = output.expanduser().resolve()
@@ -80,11 +76,12 @@ def pretrain(
             num_workers=workers,
             device=device,
             seed=seed,
-            **options.reading_options(fn_col, label_col, folder, encoding, class_depth, skip_unreadable),
+            **reading.keywords(),
         )
         if is_first:
             with TemporaryDirectory() as rehearsal:  # refuses before the work what could not be saved after
                 save_classifier(learn, Path(rehearsal, "model"))
+        line = "lr {lr:.2g}, train loss {train_loss:.3f}, valid loss {valid_loss:.3f}, accuracy {accuracy:.1%}"
         with learn.no_bar(), learn.no_logging():
             history = learn.fit_sgd(
                 epochs,
@@ -93,7 +90,7 @@ def pretrain(
                 momentum=momentum,
                 weight_decay=weight_decay,
                 checkpoint=checkpoint,
-                cbs=[ShowEpochs()] if is_first else [],
+                cbs=[ShowProgress(line)] if is_first else [],
             )
         if not is_first:
             return

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.models import open_model
-from mvcn_fast._cli.predict import refuse_hints
+from mvcn_fast._hints import ModelOptions
+from mvcn_fast._cli.predict import open_quickly
 from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
 from mvcn_fast._errors import MVCNError
 
@@ -31,12 +31,8 @@ def serve(
     ] = None,
     top_k: Annotated[int, Option("--top-k", "-k", min=1, help="The number of classes to give for each photo.")] = 3,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    described: ModelOptions,
     device: options.Device = None,
 ) -> None:
     """Answer POST /predict with the JSON of `predict`, and pick up MODEL whenever it is saved anew."""
@@ -54,10 +50,9 @@ def serve(
     from mvcn_fast._serve.batching import Watched
     from mvcn_fast._ui.listening import address_of, listener
 
-    hints = options.model_hints(arch, labels, size, trust_pickle, mean, std)
     with (
         listener(port, host) as listening,
-        closing(Watched(Path(model).expanduser(), lambda: _open(model, device, hints))) as watched,
+        closing(Watched(Path(model).expanduser(), lambda: _open(model, device, described))) as watched,
         server_for(watched, top_k, unknown_rate, token, is_loopback) as server,
     ):
         if not watched.model.gives_familiarity:
@@ -75,12 +70,11 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _open(model: str, device: str | None, hints: dict[str, Any]) -> "Model":
-    from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
+def _open(model: str, device: str | None, described: ModelOptions) -> "Model":
+    from mvcn_fast._data.onnx_model import OnnxModel
 
-    if is_onnx(model):
-        refuse_hints(hints)
-        return OnnxModel(model, device)
+    if isinstance(opened := open_quickly(model, device, described), OnnxModel):
+        return opened
     from mvcn_fast._serve.torch_model import TorchModel
 
-    return TorchModel(open_model(model, device, **hints))
+    return TorchModel(opened)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import secrets
 import threading
 import webbrowser
 from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from typer import Argument, Option
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 
 def ui(
@@ -26,12 +28,8 @@ def ui(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
     workspace: Annotated[Path | None, Option(help="Where the work is kept. By default ./MODEL_workspace.")] = None,
     second_backbone: Annotated[str, Option(help="The general model that the page's switch adds.")] = "siglip",
-    arch: options.Arch = None,
-    labels: options.Labels = None,
-    size: options.Size = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    described: ModelOptions,
     device: options.Device = None,
 ) -> None:
     """Teach MODEL in the browser: drop photos, see how it does, correct it, and take it away."""
@@ -47,7 +45,7 @@ def ui(
         from mvcn_fast._ui.source import Source
         from mvcn_fast._ui.starting import Starts
 
-        source = Source(model or "", arch, labels, size, trust_pickle, device, mean, std)
+        source = Source(model or "", device, **asdict(described))
         server = held.enter_context(
             server_for(work, source, second_backbone)
             if work

@@ -14,7 +14,9 @@ from torch import Tensor
 from mvcn_fast._data.images import ahead
 from mvcn_fast._devices import without_tf32
 from mvcn_fast._fastai.transforms import OpenImage
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.joining import backbones_of
+from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 from mvcn_fast._model.features import Batch, Features, photos_at_once, stream_outputs
 from mvcn_fast._progress import progress
 
@@ -27,19 +29,22 @@ def example_of(learn: Learner) -> Tensor:
     return next(iter(dl))[0]
 
 
-def features_of(classifier: Classifier, dl: Any, views: int = 1, seed: int = 0) -> Features:
+def features_of(whole: LabelledNetwork, dl: Any, views: int = 1, seed: int = 0) -> Features:
     """The features of every item of `dl`, in order."""
     labels = []
 
     def inputs() -> Iterator[Batch]:
         for batches in _view_batches(dl, views):
             labels.append(batches[0][-1].as_subclass(Tensor))
-            yield [batch[0].as_subclass(Tensor) for batch in batches]
+            images, network = [batch[0].as_subclass(Tensor) for batch in batches], whole.network
+            # Nothing is gained from a second backbone's view of the augmented photos, and it takes most of the time.
+            is_pair = isinstance(network, TwoBackboneNetwork)
+            yield [list(map(network.first_input, images)), images[:1]] if is_pair else [images]  # type: ignore[arg-type]
 
     items = getattr(dl.dataset, "items", None)
     with no_random(seed), without_tf32():
         features = torch.cat(
-            list(stream_outputs(classifier, inputs(), items if isinstance(items, list | L) else ())), 1
+            list(stream_outputs(backbones_of(whole), inputs(), items if isinstance(items, list | L) else ())), 1
         )
     return Features(features, torch.cat(labels).to(features.device))
 

@@ -107,7 +107,7 @@ class MVCNCallback(Freezing):
             self._layers.write(self._before)
 
     def _begin(self, fit: Fit) -> None:
-        layers = layers_of(fit)
+        layers = layers_of(self.learn, fit)
         optimised = {parameter for group in self.opt.param_lists for parameter in group}
         if not all(layer.weight in optimised for layer in layers.layers):
             raise MVCNError("the optimiser does not know the grown head: call `learn.create_opt()` after growing it")

@@ -1,10 +1,10 @@
 """Train one plain network, the student, to give a larger model's answers on unlabelled photos."""
 
+import hashlib
 import math
 import random
-import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,48 +17,46 @@ import torch.nn.functional as F
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
-from fastai.learner import Learner, Recorder
+from fastai.learner import Learner
 from fastai.optimizer import Lamb
 from fastai.torch_core import no_random
-from scipy.stats import binomtest
 from torch import Tensor
 from torchvision.transforms import RandomResizedCrop
 
-from mvcn_fast._data.duplicates import without_duplicates
+from mvcn_fast._data.digests import digests_of, without_duplicates
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._devices import default_workers
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._fastai.checkpoint import Checkpoint, describe_data, read_checkpoint, write_checkpoint
-from mvcn_fast._fastai.evaluation import readable_photos
-from mvcn_fast._fastai.learner_adapter import AnyModel, open_model
-from mvcn_fast._fastai.loaders import Device, choose_device
+from mvcn_fast._fastai.checkpoint import Checkpointer, describe_data
+from mvcn_fast._fastai.monitoring import ShowProgress
 from mvcn_fast._fastai.pretrain_learner import new_model
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
-from mvcn_fast._fastai.saving import predicting_learner
 from mvcn_fast._head.memory import MOST_PHOTOS as MOST_REMEMBERED
 from mvcn_fast._head.memory import UNLABELLED
 from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import Head
+from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.model import AnyModel, Model
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.joining import backbones_of, joined, model_of
 from mvcn_fast._model.describing import detail_used
 from mvcn_fast._model.edits import solved
-from mvcn_fast._model.features import FeaturesOf, fingerprint, plain_features
-from mvcn_fast._model.files import plain_tensors
-from mvcn_fast._model.opening import for_one_size, require_classes
+from mvcn_fast._model.features import AFRESH, Extractor
+from mvcn_fast._model.teaching import for_one_size
 from mvcn_fast._model.preprocessing import Preprocessing, timm_steps
 from mvcn_fast._model.second_backbone import without_second_backbone
 from mvcn_fast._presets import FROM_WEIGHTS
-from mvcn_fast._progress import progress
 
 LEAST_PHOTOS, MOST_PHOTOS = 60, 100_000
 _MOST_LEARNT = 5000  # photos, by the teacher
 _SHOWN = 3  # photos, from which a class counts as shown: the teacher's slips give any class one or two
 _VIEWS = 12_000  # of photos, in a run of the default length
 _BATCH, _TEMPERATURE = 32, 4.0
-# LAMB's rates are shares of each layer's own weights, so they suit any architecture. A still BatchNorm bears less.
+# LAMB's rates are shares of each layer's own weights, so they suit any architecture.
+# Frozen BatchNorm needs a lower learning rate.
 _OWN_RATE, _OTHER_RATE, _UNTRAINED_RATE = 1e-3, 2e-3, 1e-2
 
 
@@ -89,46 +87,8 @@ class DistilReport:
         return "\n".join(lines)
 
 
-def distil(
-    model: AnyModel,
-    photos: Any,
-    arch: str | None = None,
-    *,
-    size: int | None = None,
-    epochs: int | None = None,
-    checkpoint: str | Path | None = None,
-    skip_unreadable: bool = False,
-    trust_pickle: bool = False,
-    device: Device = None,
-    seed: int = 0,
-) -> Learner:
-    """Train one plain network on the answers of `model`, and return its Learner. `learn.report` says how it went.
-
-    The result keeps the classes and their history, and remembers no photos.
-
-    - `model`: A Learner, or whatever `load_classifier` opens with `trust_pickle`; usually with a second backbone.
-    - `photos`: Unlabelled ones as `classify` takes them: at least 60, and better 1,000. A tenth are held out.
-    - `arch`: A timm name or folder, which starts from its own weights if it has any, and knows only the classes that
-      the photos show. By default the model's first backbone, which keeps what it knew of the others.
-    - `size`: The side of the input of `arch` in pixels; by default its own.
-    - `epochs`: By default 14 for 1,000 photos, up to 30 for fewer, and down to 4 for more.
-    - `checkpoint`: A file that is replaced after every epoch. Where it exists, the same call goes on from there.
-    - `skip_unreadable`: Leave out unreadable photos with a warning.
-    - `device`: By default a GPU if there is one.
-    - `seed`: Fixes the held-out photos, and the order and the crops of the others.
-    """
-    found = list(readable_photos(photos, skip_unreadable).values())
-    teacher = require_classes(open_model(model, trust_pickle=trust_pickle))
-    teacher.network.to(choose_device(device))
-    file = None if checkpoint is None else Path(checkpoint).expanduser()
-    student, report = train_student(teacher, found, arch, size=size, epochs=epochs, checkpoint=file, seed=seed)
-    learn = predicting_learner(student, device)
-    learn.report = report
-    return learn
-
-
 def train_student(
-    teacher: Classifier,
+    teacher: AnyModel,
     photos: Sequence[Any],
     arch: str | None = None,
     *,
@@ -136,41 +96,41 @@ def train_student(
     epochs: int | None = None,
     checkpoint: Path | None = None,
     seed: int = 0,
-    features_of: FeaturesOf = plain_features,
-) -> tuple[Classifier, DistilReport]:
-    """`distil`, on the teacher's device. `features_of` is asked for the teacher's features alone."""
+    extractor: Extractor = AFRESH,
+) -> AnyModel:
+    """`Classifier.distil`, on the teacher's device. `extractor` is asked for the teacher's features alone."""
     if epochs is not None and epochs < 1:
         raise MVCNError(f"epochs must be at least 1, not {epochs}")
     split = _split(photos, seed)
     photos, count = [sample.image for sample in split.train + split.valid], len(split.train)
+    digests = digests_of(photos)
     epochs = epochs or min(max(math.ceil(_VIEWS / count), 4), 30)
-    teacher = for_one_size(teacher, split.train + split.valid).with_head_found()
-    assert teacher.head is not None
+    teacher = for_one_size(teacher.changed(), split.train + split.valid)
     with no_random(seed, reproducible=False):
         student = _own_student(teacher, size) if arch is None else _other_student(teacher, arch, size)
-    sums = (sum(map(abs, fingerprint(teacher))), teacher.head.weight.abs().sum(), teacher.head.bias.abs().sum())
-    identity = {"model": " ".join(f"{each:.5g}" for each in sums), "data": describe_data(split)}
+    sums = (sum(map(abs, joined(teacher).fingerprint())), teacher.head.weight.abs().sum(), teacher.head.bias.abs().sum())
+    identity = {"model": " ".join(f"{each:.5g}" for each in sums), "data": _describe(digests, count)}
     identity |= {"arch": str(arch), "size": str(size), "epochs": str(epochs), "seed": str(seed)}
 
-    if saved := checkpoint and read_checkpoint(checkpoint, identity):
-        print(f"Resuming after epoch {len(saved.history)} of {epochs}", file=sys.stderr)
-        answers, unshown = saved.tensors["answers"], _unshown(saved.tensors["answers"][:count])
+    run = Checkpointer(checkpoint, identity, "try another architecture")
+    if run.saved:
+        answers, unshown = run.saved["answers"], _unshown(run.saved["answers"][:count])
     else:
-        features = features_of(teacher, photos)
-        answers = torch.cat([_having_seen(teacher, features[:count]), teacher.head.logits(features[count:])])
+        features = extractor.features(teacher.backbones, photos)
+        answers = torch.cat([adapt_teacher(teacher, features[:count], digests[:count]), teacher.head.logits(features[count:])])
         unshown = _unshown(answers[:count])
         if arch is None:
             first, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
-            answers = _sparing(answers, first.logits(own), unshown)
+            answers = floor_rare_logits(answers, first.logits(own), unshown)
         else:
             _check_shown(teacher.classes.names, unshown, arch)
             assert student.head is not None
-            first, own = Head(*map(torch.zeros_like, student.head)), plain_features(student, photos[:count])
+            first, own = Head(*map(torch.zeros_like, student.head)), AFRESH.features(backbones_of(student), photos[:count])
         student.layers().write(_imitating(first, own[:count], answers[:count]))
 
-    run = DistilRun(answers, checkpoint, identity, saved or None)
+    run.extras["answers"] = answers
     loaders = _loaders(student, photos, answers, count)
-    learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb, cbs=run)
+    learn = PretrainLearner(loaders, student.network, loss_func=_divergence, opt_func=Lamb)
     learn._mvcn_inputs, learn._mvcn_epochs_begun = {"seed": seed}, 0
     if has_weights := arch is None or _has_weights(arch):
         tensors = list(student.network.parameters())
@@ -179,16 +139,22 @@ def train_student(
     # The model's own weights and BatchNorm statistics serve every class, and the photos speak only for those shown.
     shown, other_rate = float((~unshown).float().mean()), _OTHER_RATE if has_weights else _UNTRAINED_RATE
     rate, still = (_OWN_RATE * shown, [StillBackbone()]) if arch is None else (other_rate, [])
+    callbacks = [run, ShowProgress("loss {train_loss:.3f}"), *still]
     with learn.no_bar(), learn.no_logging():
-        learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=still, start_epoch=len(run.history))
+        learn.fit_one_cycle(epochs, rate, wd=0.0, cbs=callbacks, start_epoch=run.restore(learn))
 
-    student = replace(student, network=student.network.eval(), head=None, head_layers=()).with_head_found()
-    assert student.head is not None
-    given = student.head.logits(plain_features(student, photos[count:])).argmax(1)
-    agreed = binomtest(int((given == answers[count:].argmax(1)).sum()), len(given))
-    low, high = (100 * float(bound) for bound in agreed.proportion_ci(method="wilson"))
+    trained = model_of(replace(student, network=student.network.eval(), head=None, head_layers=()), type(teacher))
+    given = trained.scores(AFRESH.features(trained.backbones, photos[count:])).logits.argmax(1)
+    agreed = int((given == answers[count:].argmax(1)).sum()) / len(given)
+    low, high = wilson_interval(agreed, len(given))
     names = [teacher.classes.names[row] for row in unshown.nonzero()[:, 0].tolist()]
-    return student, DistilReport(100 * float(agreed.statistic), (low, high), count, len(given), epochs, names)
+    report = DistilReport(100 * agreed, (100 * low, 100 * high), count, len(given), epochs, names)
+    return replace(trained, report=report)
+
+
+def _describe(digests: Sequence[int], count: int) -> str:
+    """Tell one set of photos from another, of which the first `count` are trained on."""
+    return f"{count} + {len(digests) - count} photos #{hashlib.sha256(repr(digests).encode()).hexdigest()[:12]}"
 
 
 def _split(photos: Sequence[Any], seed: int) -> Split:
@@ -196,7 +162,7 @@ def _split(photos: Sequence[Any], seed: int) -> Split:
     if len(photos) > MOST_PHOTOS:
         raise MVCNError(f"distilling takes up to {MOST_PHOTOS:,} photos, not {len(photos):,}: give a sample of them")
     samples = [Sample(photo, "") for photo in photos]
-    samples = [samples[at] for at in without_duplicates(samples)[0]]
+    samples = [samples[at] for at in without_duplicates(samples, digests_of(photos))[0]]
     if len(samples) < LEAST_PHOTOS:
         raise MVCNError(
             f"distilling needs at least {LEAST_PHOTOS} different photos, and there are {len(samples)}: "
@@ -207,33 +173,34 @@ def _split(photos: Sequence[Any], seed: int) -> Split:
     return Split(samples[held_out:], samples[:held_out])
 
 
-def _own_student(teacher: Classifier, size: int | None) -> Classifier:
+def _own_student(teacher: Model, size: int | None) -> LabelledNetwork:
     if not teacher.second_width:
         raise MVCNError("this model is one plain network already: to make a smaller one, name it with `arch` (--arch)")
     if size is not None:
         raise MVCNError("the model's own architecture keeps its size: leave out `size` (--size), or name an `arch`")
-    student = without_second_backbone(replace(teacher, memory=None))
+    student = joined(without_second_backbone(replace(teacher, memory=None)))
     return with_native_network(replace(student, network=deepcopy(student.network).requires_grad_(True)))
 
 
-def _other_student(teacher: Classifier, arch: str, size: int | None) -> Classifier:
+def _other_student(teacher: Model, arch: str, size: int | None) -> LabelledNetwork:
     settings = replace(FROM_WEIGHTS, arch=arch, pretrained=_has_weights(arch), size=size)
     network = new_model(settings, teacher.classes.names)
     inputs = {"preprocessing": timm_steps(timm.data.resolve_input_data_config(network)), "photo_size": None}
-    unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, **inputs}
-    return with_native_network(replace(teacher, network=network.to(teacher.device), **unfound).with_head_found())
+    unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, "text_encoder": None, **inputs}
+    student = replace(joined(teacher), network=network.to(teacher.device), **unfound)
+    return with_native_network(student.with_head_found())
 
 
 def _has_weights(arch: str) -> bool:
     return not timm.is_model(arch) or timm.is_model_pretrained(arch)
 
 
-def _having_seen(teacher: Classifier, features: Tensor) -> Tensor:
+def adapt_teacher(teacher: Model, features: Tensor, digests: Sequence[int]) -> Tensor:
     """Return the logits of a teacher that has first learnt from these unlabelled photos, which mends many of them."""
     if memory := teacher.memory:
         further = features[: min(_MOST_LEARNT, MOST_REMEMBERED - len(memory.labels))]
-        teacher = solved(teacher, memory.with_photos(further, torch.full((len(further),), UNLABELLED)))
-    assert teacher.head is not None
+        labels, known_by = torch.full((len(further),), UNLABELLED), torch.tensor(digests[: len(further)]).long()
+        teacher = solved(teacher, memory.with_photos(further, labels, known_by))
     return teacher.head.logits(features)
 
 
@@ -250,12 +217,11 @@ def _check_shown(names: Sequence[str], unshown: Tensor, arch: str) -> None:
         warnings.warn(f"{problem}. It will seldom give those answers.", stacklevel=4)
 
 
-def _first_alone(teacher: Classifier, features: Tensor) -> Head:
+def _first_alone(teacher: Model, features: Tensor) -> Head:
     """Return the head that the teacher would have without its second backbone, as sure of itself as the teacher.
 
     A less sure one would leave the student to raise the classes that the photos show, at the cost of the others.
     """
-    assert teacher.head is not None
     memory = teacher.remembered()
     usual = memory.original.weight[:, memory.own_width :] @ features[:, memory.own_width :].mean(0)
     original = Head(memory.original.weight, memory.original.bias + usual)
@@ -264,7 +230,7 @@ def _first_alone(teacher: Classifier, features: Tensor) -> Head:
     return Head(head.weight * scale, head.bias * scale)
 
 
-def _sparing(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:
+def floor_rare_logits(answers: Tensor, first: Tensor, unshown: Tensor) -> Tensor:
     """Return the teacher's logits, with no unshown class further behind the best one than it is in `first`.
 
     The second backbone lifts the right class. A student that saw only some classes lifted would lift one of those in
@@ -291,7 +257,7 @@ def _divergence(logits: Tensor, answers: Tensor) -> Tensor:
     return _TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
 
-def _loaders(student: Classifier, photos: Sequence[Any], answers: Tensor, count: int) -> DataLoaders:
+def _loaders(student: LabelledNetwork, photos: Sequence[Any], answers: Tensor, count: int) -> DataLoaders:
     cropped = partial(_cropped, student.preprocessing, detail_used(student.preprocessing).min_side)
     train = DataLoader(
         list(zip(photos[:count], answers[:count], strict=True)),
@@ -311,46 +277,3 @@ def _cropped(preprocessing: Preprocessing, min_side: int | None, item: tuple[Any
     shape = image.width / image.height
     crop = RandomResizedCrop((image.height, image.width), (0.5, 1), (shape * 3 / 4, shape * 4 / 3))
     return preprocessing(crop(image) if torch.rand(()) < 0.5 else image), item[1]
-
-
-class DistilRun(Callback):
-    """Shows the progress on standard error, and keeps the weights, the optimiser and the answers in a checkpoint."""
-
-    order = Recorder.order + 1
-
-    def __init__(self, answers: Tensor, file: Path | None, identity: dict[str, str], saved: Checkpoint | None) -> None:
-        self.answers, self.file, self.identity, self.saved = answers, file, identity, saved
-        self.history = saved.history if saved else []
-
-    def before_fit(self) -> None:
-        if self.saved is None:
-            return self._save()
-        tensors = self.saved.tensors
-        self.model.load_state_dict({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
-        for name, parameter in self.model.named_parameters():
-            if f"step/{name}" in tensors:
-                moments = {key: tensors[f"{key}/{name}"].to(parameter) for key in ("grad_avg", "sqr_avg")}
-                self.opt.state[parameter] |= {**moments, "step": int(tensors[f"step/{name}"])}
-
-    def before_train(self) -> None:
-        self._bar = iter(progress(range(len(self.dl)), f"Epoch {self.epoch + 1}/{self.n_epoch}"))
-        next(self._bar)
-
-    def after_batch(self) -> None:
-        next(self._bar, None)
-
-    def after_train(self) -> None:
-        if not math.isfinite(loss := float(self.smooth_loss)):
-            raise MVCNError(f"training diverged in epoch {self.epoch + 1}: try another architecture")
-        self.history.append({"train_loss": loss})
-        self._save()
-        print(f"Epoch {self.epoch + 1}/{self.n_epoch}: loss {loss:.3f}", file=sys.stderr)
-
-    def _save(self) -> None:
-        if self.file is None:
-            return
-        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
-        for name, parameter in self.model.named_parameters():
-            tensors |= {f"{key}/{name}": torch.as_tensor(value) for key, value in self.opt.state[parameter].items()}
-        checkpoint = Checkpoint(plain_tensors({**tensors, "answers": self.answers}), self.history)
-        write_checkpoint(self.file, checkpoint, self.identity)

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.batches import example_of, features_of
-from mvcn_fast._fastai.view import Interruptible, classifier_of, find_callback
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.features import Features, fingerprint
+from mvcn_fast._fastai.view import Interruptible, network_of, find_callback
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.features import Features
 
 
 class FeatureCache(Interruptible):
     """During a fit, feeds cached features straight to the head. Epoch e trains on view e, modulo their number."""
 
     order = 5  # before the progress bar measures the loader
-    _fitted: Classifier | None = None
+    _fitted: LabelledNetwork | None = None
     """During a fit."""
 
     def __init__(self, views: int, seed: int) -> None:
@@ -28,17 +28,17 @@ class FeatureCache(Interruptible):
         self._fingerprint: list[float] = []
         self._set_aside: nn.Module | None = None
 
-    def support(self, classifier: Classifier, views: int | None = None) -> Features:
+    def support(self, whole: LabelledNetwork, views: int | None = None) -> Features:
         """Return at least so many views of the training set, computed anew only for other data or another backbone."""
-        if (found := fingerprint(classifier)) != self._fingerprint:
+        if (found := whole.fingerprint()) != self._fingerprint:
             self._stored, self._fingerprint = {}, found
-        return self._features(classifier, 0, views or self._views)
+        return self._features(whole, 0, views or self._views)
 
     def before_train(self) -> None:
         if self._fitted is None:
             if find_callback(self.learn, CutMix):
                 raise MVCNError("CutMix needs images, not cached features: pass `views=None` to `novel_learner`")
-            self._fitted = classifier_of(self.learn).with_head_found(example_of(self.learn))
+            self._fitted = network_of(self.learn).with_head_found(example_of(self.learn))
             self.support(self._fitted)
         views, labels = self._features(self._fitted, 0, self._views)
         shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(self._seed + self.epoch))
@@ -71,11 +71,11 @@ class FeatureCache(Interruptible):
 
     after_interrupt = after_fit
 
-    def _features(self, classifier: Classifier, split: int, views: int) -> Features:
+    def _features(self, whole: LabelledNetwork, split: int, views: int) -> Features:
         dl = self.dls[split]
         if split not in self._stored or self._stored[split][0] is not dl or len(self._stored[split][1].views) < views:
-            self._stored[split] = dl, features_of(classifier, dl, views, self._seed)
-        return Features(*(part.to(classifier.device) for part in self._stored[split][1]))
+            self._stored[split] = dl, features_of(whole, dl, views, self._seed)
+        return Features(*(part.to(whole.device) for part in self._stored[split][1]))
 
 
 class _Batches:

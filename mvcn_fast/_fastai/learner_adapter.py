@@ -14,16 +14,18 @@ from torch import nn
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.learner_transforms import NoPhotos
 from mvcn_fast._fastai.loaders import has_transform, is_multi_label
-from mvcn_fast._fastai.view import carried, classifier_of
+from mvcn_fast._fastai.view import carried, network_of
 from mvcn_fast._model.adapters import Adapter, Hints, Opened
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.model import Model
+from mvcn_fast._model.network import PAST
+from mvcn_fast._model.stamps import Stamps
 from mvcn_fast._model.files import check_downloaded
 from mvcn_fast._model.layers import MULTI_LABEL_REASON
-from mvcn_fast._model.opening import is_export, open_classifier
+from mvcn_fast._model.files import is_export
 from mvcn_fast._model.unpickling import TRUST, unpickled
 from mvcn_fast._model.wrappers import private_copy
 
-AnyModel: TypeAlias = str | Path | Learner | nn.Module | Classifier
+ModelSource: TypeAlias = str | Path | Learner | nn.Module | Model
 
 
 class LearnerAdapter(Adapter):
@@ -37,17 +39,12 @@ class LearnerAdapter(Adapter):
         if not isinstance(source, Learner):
             return None
         refuse_multi_label(source)
-        found, known = classifier_of(source), carried(source)
+        found, known = network_of(source), carried(source)
         if known and not any(isinstance(each.preprocessing, NoPhotos) for each in (known, found)):  # `dls` may be new
             found = replace(found, preprocessing=known.preprocessing).with_preprocessing(found.preprocessing)
         network, classes = private_copy(found.network), found.classes if found.classes.names else None
-        past = {name: getattr(found, name) for name in ("memory", "keeps_memory", "settings", "history", "stamps")}
-        return Opened(network, classes, found.preprocessing, found.photo_size, past)
-
-
-def open_model(model: AnyModel, **hints: Any) -> Classifier:
-    """`open_classifier`, for Learners too."""
-    return open_classifier(model, [LearnerAdapter()], **hints)
+        past = {name: getattr(found, name) for name in (*PAST, "text_encoder")}
+        return Opened(network, classes, found.preprocessing, found.photo_size, past | {"stamps": Stamps(found.stamps)})
 
 
 def refuse_multi_label(learn: Learner) -> None:

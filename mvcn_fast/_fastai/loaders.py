@@ -14,14 +14,13 @@ from fastai.torch_core import defaults
 from mvcn_fast._data.images import is_in_memory, plain_photo
 from mvcn_fast._data.listing import held_out, old_photos, read_split
 from mvcn_fast._data.samples import Crop, Sample, Split
-from mvcn_fast._devices import best_device, default_workers, usable_device, workers_fork
+from mvcn_fast._devices import Device, choose_device, default_workers, usable_device, workers_fork
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.transforms import ReadLabel, Transforms
 from mvcn_fast._model.classes import Classes
 from mvcn_fast._model.layers import MULTI_LABEL_REASON
 from mvcn_fast._model.preprocessing import probe_image
 
-Device = str | torch.device | None
 
 
 def make_dls(
@@ -56,13 +55,6 @@ def empty_dls(classes: Classes, transforms: Transforms, device: Device = None) -
     return make_dls(Split(example, example), classes, transforms, device).new_empty()
 
 
-def choose_device(device: Device) -> torch.device:
-    """Not fastai's `default_device`, which takes an Apple GPU wherever torch was built for one."""
-    if device is not None:
-        return usable_device(device)
-    return torch.device("cpu") if defaults.use_cuda is False else best_device()  # as `default_device(False)` asks
-
-
 def _workers(asked: int | None, device: torch.device, samples: list[Sample]) -> int:
     if asked is None:
         return default_workers(device, len(samples))
@@ -73,9 +65,11 @@ def _workers(asked: int | None, device: torch.device, samples: list[Sample]) -> 
 
 
 def read_data(data: Any, **options: Any) -> Split:
-    """What `read_split` takes, or `DataLoaders`. `options` are those of `read_split`."""
-    if not isinstance(data, DataLoaders):
-        return read_split(data, **options)
+    """`read_split`, for `DataLoaders` too."""
+    return read_dls(data, **options) if isinstance(data, DataLoaders) else read_split(data, **options)
+
+
+def read_dls(data: DataLoaders, **options: Any) -> Split:
     if is_multi_label(data):
         raise MVCNError(f"these DataLoaders are multi-label: {MULTI_LABEL_REASON}")
     if not has_transform(data, Categorize):
@@ -87,21 +81,6 @@ def read_data(data: Any, **options: Any) -> Split:
     rows = [(str(sample.image.absolute()), sample.label, at >= len(train)) for at, sample in enumerate(train + valid)]
     table = pd.DataFrame(rows, columns=["file", "label", "is_valid"], dtype=object)
     return read_split(table, **{**options, "fn_col": "file", "label_col": "label"})
-
-
-def read_held_out(data: Any, classes: Classes, **options: Any) -> list[Sample]:
-    """Photos to score, from one source or a list: of each its validation set, or else its test set, or else all."""
-    return classes.respelt(held_out(_splits(data, options)))
-
-
-def read_old_photos(data: Any, classes: Classes, **options: Any) -> list[Sample]:
-    """Photos to learn from, as `base_data` has them: like `read_held_out`, but never a test set."""
-    return classes.respelt(old_photos(_splits(data, options)))
-
-
-def _splits(data: Any, options: dict[str, Any]) -> list[Split]:
-    sources = data if isinstance(data, list | tuple) else [data]
-    return [read_data(source, allow_conflicts=True, **options) for source in sources]
 
 
 def sources_of(dls: DataLoaders, most: int | None = None) -> list[Any]:

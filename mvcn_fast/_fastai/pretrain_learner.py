@@ -22,17 +22,18 @@ from mvcn_fast._data.pixels import side_for
 from mvcn_fast._data.samples import Listing, Split, abridge
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.checkpoint import describe_data
-from mvcn_fast._fastai.loaders import Device, choose_device, make_dls, read_data
+from mvcn_fast._devices import Device, choose_device
+from mvcn_fast._fastai.loaders import make_dls, read_data
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
 from mvcn_fast._fastai.transforms import Augment, OpenImage, Preprocess, Transforms
-from mvcn_fast._fastai.view import carry, classifier_of
+from mvcn_fast._fastai.view import carry, network_of
 from mvcn_fast._model.adapters import Hints
 from mvcn_fast._model.adapters.timm_models import create_model
 from mvcn_fast._model.classes import Classes
 from mvcn_fast._model.files import config_of
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import find_head
-from mvcn_fast._model.opening import as_path
+from mvcn_fast._model.files import as_path
 from mvcn_fast._model.preprocessing import Augmentation, paper_augmentation, timm_steps
 from mvcn_fast._presets import FROM_SCRATCH, FROM_WEIGHTS, HEAD_ALONE, Pretraining, get_preset
 
@@ -123,7 +124,7 @@ def pretrain_learner(
     metric = AccumMetric(_share_equal, dim_argmax=-1, name="accuracy")
     defaults = {"loss_func": CrossEntropyLossFlat(), "metrics": metric, "train_bn": not settings.freeze}
     learn = PretrainLearner(dls, model.to(device), **{**defaults, **learner_options})
-    carry(learn, classifier_of(learn))
+    carry(learn, network_of(learn))
     learn._mvcn_settings = settings
     learn._mvcn_mixed_precision = device.type == "cuda" if mixed_precision is None else mixed_precision
     learn._mvcn_inputs = {

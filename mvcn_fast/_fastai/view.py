@@ -1,6 +1,7 @@
-"""A Learner as a view of one `Classifier`."""
+"""A Learner as a view of one model, which it holds as a whole network."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from io import BytesIO
@@ -18,13 +19,14 @@ from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
 from mvcn_fast import _old_exports
 from mvcn_fast._data.atomic import replacing_file
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._fastai.learner_transforms import preprocessing_of
+from mvcn_fast._fastai.learner_transforms import preprocessing_of, transforms_for
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.features import fingerprint
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._devices import Device
+from mvcn_fast._fastai.loaders import empty_dls
 from mvcn_fast._model.logits import giving_logits
 from mvcn_fast._model.migration import with_statistics
 from mvcn_fast._model.wrappers import unwrapped
@@ -99,38 +101,42 @@ class ClassifierLearner(Learner):
             raise
 
 
-def learner_for(classifier: Classifier, dls: DataLoaders, **options: Any) -> ClassifierLearner:
+def learner_for(whole: LabelledNetwork, dls: DataLoaders, **options: Any) -> ClassifierLearner:
     options.setdefault("loss_func", CrossEntropyLossFlat())
-    # A fit holds the backbone still. At other times gradients reach it, as Grad-CAM needs.
-    network = with_native_network(classifier).network.to(dls.device).requires_grad_(True)
+    # A copy, since a Learner trains and moves its model. Outside a fit gradients reach the backbone, as Grad-CAM needs.
+    network = deepcopy(with_native_network(whole).network).to(dls.device).requires_grad_(True)
     learn = ClassifierLearner(dls, network, **options)
-    carry(learn, classifier)
+    carry(learn, whole)
     learn.report = None
     return learn
 
 
-def carry(learn: Learner, classifier: Classifier) -> None:
-    """`learn.model` holds the classifier's weights already."""
+def predicting_learner(whole: LabelledNetwork, device: Device) -> Learner:
+    return learner_for(whole, empty_dls(whole.classes, transforms_for(whole.preprocessing), device))
+
+
+def carry(learn: Learner, whole: LabelledNetwork) -> None:
+    """`learn.model` holds its weights already."""
     _lend_export(learn)
-    learn._mvcn_classifier = replace(classifier, network=unwrapped(learn.model))
-    learn._mvcn_backbone = fingerprint(learn._mvcn_classifier) if classifier.memory and classifier.head_layers else []
+    learn._mvcn_classifier = replace(whole, network=unwrapped(learn.model))
+    learn._mvcn_backbone = learn._mvcn_classifier.fingerprint() if whole.memory and whole.head_layers else []
 
 
-def carried(learn: Learner) -> Classifier | None:
+def carried(learn: Learner) -> LabelledNetwork | None:
     """As we last left it, or None on a Learner that we have not changed."""
     state = vars(learn)  # `getattr` would go on to the model
     if earlier := _old_exports.earlier_state(state):
-        carry(learn, with_statistics(Classifier(learn.model, preprocessing_of(learn.dls), **earlier[0]), earlier[1]))
+        carry(learn, with_statistics(LabelledNetwork(learn.model, preprocessing_of(learn.dls), **earlier[0]), earlier[1]))
     return state.get("_mvcn_classifier")
 
 
-def classifier_of(learn: Learner) -> Classifier:
+def network_of(learn: Learner) -> LabelledNetwork:
     """What any Learner is now. Its model and its data have the last word, since users load and swap them."""
     known, vocab = carried(learn), getattr(learn.dls, "vocab", None)
     network, preprocessing = unwrapped(learn.model), preprocessing_of(learn.dls, not (known and known.photo_size))
     listed = Classes([]) if vocab is None else named_classes(vocab)
     if known is None or (vocab is not None and list(known.classes.names) != listed.names[: len(known.classes.names)]):
-        return Classifier(network, preprocessing, listed, photo_size=known.photo_size if known else None)
+        return LabelledNetwork(network, preprocessing, listed, photo_size=known.photo_size if known else None)
     classes = replace(known.classes, names=listed.names or known.classes.names)
     now = replace(known, network=network, preprocessing=preprocessing, classes=classes)
     return replace(
@@ -138,12 +144,12 @@ def classifier_of(learn: Learner) -> Classifier:
     )
 
 
-def _memory_that_holds(now: Classifier, backbone: list[float]) -> Memory | None:
+def _memory_that_holds(now: LabelledNetwork, backbone: list[float]) -> Memory | None:
     """Return the memory as far as it is true of the Learner's weights, which the user may have trained or loaded."""
     if now.memory is None or now.head is None:
         return now.memory
     is_same_kind = {*now.head_layers} <= {name for name, _ in now.network.named_modules()}
-    found = torch.tensor(fingerprint(now) if is_same_kind else [])
+    found = torch.tensor(now.fingerprint() if is_same_kind else [])
     if len(found) != len(backbone) or not torch.allclose(found, torch.tensor(backbone), rtol=1e-2, atol=1e-1):
         warnings.warn("The backbone has changed, so the model no longer remembers its earlier photos.", stacklevel=2)
         return None
@@ -152,14 +158,14 @@ def _memory_that_holds(now: Classifier, backbone: list[float]) -> Memory | None:
     return now.memory if is_same else now.memory.settled(head)
 
 
-def named_classifier_of(learn: Learner) -> Classifier:
+def named_network_of(learn: Learner) -> LabelledNetwork:
     if not isinstance(learn, Learner):
         raise MVCNError(
             f"this needs a Learner, not a {type(learn).__name__}: open a saved model with `load_classifier`"
         )
-    if not (classifier := classifier_of(learn)).classes.names:
+    if not (whole := network_of(learn)).classes.names:
         raise MVCNError("this Learner has no class names: its DataLoaders need a `vocab`")
-    return giving_logits(classifier)
+    return giving_logits(whole)
 
 
 def find_callback(learn: Learner, kind: type[Callback]) -> Any:

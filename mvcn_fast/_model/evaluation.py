@@ -8,17 +8,23 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from scipy.stats import binomtest
 
 from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
 from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
+from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.classes import Change, Classes, later_name
 from mvcn_fast._model.features import AFRESH, Extractor
 from mvcn_fast._model.model import FixedModel, Model
 from mvcn_fast._data.given import file_of
+
+
+NO_FEATURES = (
+    "an ONNX file gives neither features nor a memory, nor does a network whose last layer is not linear: "
+    "use the model that it came from"
+)
 
 
 class AllRemembered(MVCNError):
@@ -102,7 +108,7 @@ def evaluate(
     }
     novel, base = (100 * hits / total if total else None for hits, total in counts.values())
     result = Accuracy(novel, base, None if novel is None or base is None else (novel + base) / 2)
-    result.intervals = {name: _interval(*count) if count[1] else None for name, count in counts.items()}
+    result.intervals = {name: _percent_interval(*count) if count[1] else None for name, count in counts.items()}
     result.intervals["mean"] = _of_the_mean(result)
 
     classes = [
@@ -112,7 +118,7 @@ def evaluate(
             "photos": total,
             "right": right[label],
             "accuracy": 100 * right[label] / total,
-            "interval": _interval(right[label], total),
+            "interval": _percent_interval(right[label], total),
         }
         for label, total in sorted(photos.items())
     ]
@@ -199,10 +205,9 @@ def _compared(pairs: Sequence[tuple[str, str | None, str]]) -> dict[str, Any]:
     }
 
 
-def _interval(right: int, photos: int) -> tuple[float, float]:
-    """Wilson's, which holds for few photos and near 100%."""
-    low, high = binomtest(right, photos).proportion_ci(method="wilson")
-    return 100 * float(low), 100 * float(high)
+def _percent_interval(right: int, photos: int) -> tuple[float, float]:
+    low, high = wilson_interval(right / photos, photos)
+    return 100 * low, 100 * high
 
 
 def _of_the_mean(result: Accuracy) -> tuple[float, float] | None:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from mvcn_fast._data.answers import NO_FAMILIARITY, check_unknown_rate
 from mvcn_fast._data.atomic import check_output_file, replacing_file, reserved
+from mvcn_fast._data.given import readable_photos
 from mvcn_fast._data.onnx_inputs import ExactInputs, Inputs
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import with_native_network
@@ -45,19 +46,20 @@ class Written(NamedTuple):
 
 def write_onnx(
     classifier: LabelledNetwork,
-    path: Path,
+    path: str | Path,
     overwrite: bool,
     unknown_rate: float | None = None,
     *,
     photos: Sequence[Any] = (),
-    int8: Sequence[Any] | None = None,
+    int8: Any = None,
     standalone: bool = False,
     opset: int | None = None,
 ) -> Written:
     """Write the file, if it answers as the classifier does on sample photos and on `photos`.
 
-    With an `unknown_rate`, it has the outputs "familiarity" and "unknown" too. The rest is as in `export_onnx`.
+    With an `unknown_rate`, it has the outputs "familiarity" and "unknown" too. The rest is as in `to_onnx`.
     """
+    path, int8 = Path(path).expanduser(), None if int8 is None else list(readable_photos(int8).values())
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise MVCNError(f"ONNX export needs {', '.join(missing)}: install the extra, with `pip install '.[onnx]'`")
     if classifier.photo_size is None and not resizes(classifier.preprocessing):

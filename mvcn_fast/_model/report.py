@@ -83,8 +83,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [NOT_CHECKED] * self.is_unchecked
-        lines += [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self._name_lines()]
-        lines += [f"Warning: {warning}" for warning in self._warnings()]
+        lines += [*self.changes, *self._accuracy_lines(), *self.loss_lines(), *self.name_lines()]
+        lines += [f"Warning: {warning}" for warning in (*self._suspect_lines(), *self.cautions())]
         return "\n".join([*lines, f"Next step: {self.next_step}"] if self.next_step else lines)
 
     @property
@@ -116,7 +116,7 @@ class Report:
         if self.at_risk:
             yield f"The old classes that lose most of their photos: {', '.join(self.at_risk)}."
 
-    def _name_lines(self) -> Iterator[str]:
+    def name_lines(self) -> Iterator[str]:
         if self.names_trust is not None and round(self.names_trust, 1) == 0:
             yield "The class names say nothing about these photos, so they are not used."
         elif round(self.names_gain or 0):
@@ -143,21 +143,23 @@ class Report:
             weakest_first = sorted(self.earlier_accuracy.items(), key=lambda each: (each[1] is None, each[1]))
             yield "Classes added earlier: " + abridge([f"{name} {shown(name, each)}" for name, each in weakest_first])
 
-    def _warnings(self) -> Iterator[str]:
-        for first, second in self.confusable:
-            yield f"{first} and {second} are hard to tell apart; more photos of both will help"
+    def _suspect_lines(self) -> Iterator[str]:
         if findable := [each for each in self.suspect_labels if each["file"]]:  # the memory keeps no file names
             named = [f"{each['file']} (under {each['label']}, like {each['looks_like']})" for each in findable]
-            yield f"these photos may be in the wrong class: {abridge(named, 5)}"
+            yield f"These photos may be in the wrong class: {abridge(named, 5)}"
+
+    def cautions(self) -> Iterator[str]:
+        for first, second in self.confusable:
+            yield f"{first} and {second} are hard to tell apart; more photos of both will help"
         if self.duplicates:
-            yield f"these are copies of one photo, and count once: {_listed(self.duplicates)}"
+            yield f"These are copies of one photo, and count once: {_listed(self.duplicates)}"
         if self.conflicts:
-            yield f"one photo is under two labels: {_listed(self.conflicts)}"
+            yield f"One photo is under two labels: {_listed(self.conflicts)}"
         if self.base_photos_flatter:
-            yield "the model seems to have been trained on your old photos, so they say little about other photos"
+            yield "The model seems to have been trained on your old photos, so they say little about other photos"
         if self.base_photos_needed:
             yield (
-                "your old photos are too few to promise that limit on other photos: "
+                "Your old photos are too few to promise that limit on other photos: "
                 f"{self.base_photos_needed} that the model was not trained on would do"
             )
 

@@ -1,38 +1,38 @@
-"""A `Classifier` in the two halves that the server runs apart: preparing a photo, and scoring a batch."""
+"""A model in the two halves that the server runs apart: preparing a photo, and scoring a batch."""
 
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from mvcn_fast._data.images import open_image
-from mvcn_fast._model.classifier import Classifier
 from mvcn_fast._model.describing import detail_used
-from mvcn_fast._model.features import stream_outputs
-from mvcn_fast._model.predicting import ready_to_answer
-from mvcn_fast._model.preprocessing import Steps
+from mvcn_fast._model.features import Batch, inputs_for, is_safe_in_threads, stacked, stream_outputs
+from mvcn_fast._model.model import FixedModel, Model
 from mvcn_fast._serve.batching import Scores
 
 
-class TorchModel:
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier, self._head, self._familiarity = ready_to_answer(classifier)
-        self.names, self.gives_familiarity = classifier.classes.names, self._familiarity is not None
-        self._detail = detail_used(classifier.preprocessing)
-        # A user's own transform may not be safe in threads.
-        self._turn = nullcontext() if isinstance(classifier.preprocessing, Steps) else threading.Lock()
+class _Prepared(NamedTuple):
+    inputs: Batch
+    shape: torch.Size
+    """Photos share a batch where this is the same."""
 
-    def prepare(self, photo: Any) -> Tensor:
+
+class TorchModel:
+    def __init__(self, model: FixedModel) -> None:
+        self._model, self.names = model, model.names
+        self.gives_familiarity = isinstance(model, Model) and model.familiarity is not None
+        self._detail = detail_used(model.backbones[0].preprocessing)
+        self._turn = nullcontext() if is_safe_in_threads(model.backbones) else threading.Lock()
+
+    def prepare(self, photo: Any) -> _Prepared:
         image = open_image(photo, *self._detail)
         with self._turn:
-            return self._classifier.preprocessing(image)
+            inputs = inputs_for(self._model.backbones, image)
+        return _Prepared(inputs, inputs[0][0].shape)
 
-    def scores(self, inputs: Sequence[Tensor]) -> list[Scores]:
-        (outputs,) = stream_outputs(self._classifier, [[torch.stack(list(inputs))]], ())
-        features = outputs[0].cpu()
-        logits = features if self._classifier.head is None else self._head.logits(features)
-        familiar = [None] * len(inputs) if self._familiarity is None else self._familiarity(features).tolist()
-        return list(zip(logits.numpy(), familiar, strict=True))
+    def scores(self, inputs: Sequence[_Prepared]) -> list[Scores]:
+        (features,) = stream_outputs(self._model.backbones, stacked([[each.inputs for each in inputs]]), ())
+        return self._model.scores(features[0].cpu()).by_photo()

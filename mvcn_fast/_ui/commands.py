@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mvcn_fast._data.answers import csv_rows
 from mvcn_fast._data.atomic import replacing_folder
-from mvcn_fast._model.opening import as_path
+from mvcn_fast._model.files import as_path
 from mvcn_fast._ui.outcome import Outcome, Plan
 from mvcn_fast._ui.source import Source
 from mvcn_fast._ui.workspace import Workspace

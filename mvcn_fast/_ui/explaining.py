@@ -2,12 +2,13 @@
 
 import threading
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.learning_curve import learning_curve
 from mvcn_fast._model.likeness import explain
 from mvcn_fast._ui.outcome import Outcome
@@ -22,15 +23,15 @@ class Explaining:
     def why(self, photo: str) -> list[dict[str, Any]]:
         """The photo's answer and the runner-up, each with the other taught photos that it is most like."""
         outcome, features = self._outcome(), self._worker.features
-        taught = [Sample(other, label) for label, other in outcome.plan.photos if other != photo]
+        taught = [Sample(self._photos[other].path, label) for label, other in outcome.plan.photos if other != photo]
 
         def reasons(classifier: Classifier = outcome.classifier) -> list[dict[str, Any]]:
             if features.missing(classifier, [photo]):
                 raise MVCNError("the model has not looked at this photo yet")
-            return explain(classifier, [photo], taught, lambda _, photos: features.of(classifier, photos))[0]
+            return explain(classifier, features.paths([photo]), taught, features.store)[0]
 
         return [
-            {**reason, "alike": [{"id": other, "name": self._photos[other].name} for other in reason["alike"]]}
+            {**reason, "alike": [self._named(Path(file).stem) for file in reason["alike"]]}
             for reason in self._worker.run(reasons)
         ]
 
@@ -42,7 +43,10 @@ class Explaining:
     def answer(self, content: bytes) -> dict[str, Any]:
         """For a frame of the camera, which is not kept."""
         classifier, image = self._outcome().classifier, open_image(content)
-        return self._worker.run(lambda: list(classifier.predict([image], 3)))[0].record()
+        return self._worker.run(lambda: list(classifier.answers([image], 3)))[0].record()
+
+    def _named(self, photo: str) -> dict[str, str]:
+        return {"id": photo, "name": self._photos[photo].name}
 
     def _outcome(self) -> Outcome:
         if not (outcome := self._worker.outcome) or not outcome.classifier.classes.names:

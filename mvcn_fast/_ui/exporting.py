@@ -1,24 +1,22 @@
-"""Other forms of the model, each made by a command in a process of its own, beside which the page goes on learning."""
+"""Other forms of the model, each made in a process of its own, beside which the page goes on learning."""
 
-import json
-import subprocess
-import sys
+import multiprocessing
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from mvcn_fast._cli.models import open_model, save_model
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.evaluation import Exported, Model, answers
-from mvcn_fast._ui.commands import link
+from mvcn_fast._data.answers import Predictor
+from mvcn_fast._errors import MVCNError, briefly
+from mvcn_fast._model.folder import model_output
 from mvcn_fast._ui.taking_away import TakingAway
+from mvcn_fast.classifier import Classifier, open_predictor
 
-FEWEST_INT8_PHOTOS, FEWEST_DISTILLED_PHOTOS = 10, 60  # the commands' own limits, to refuse at once and in our words
+FEWEST_INT8_PHOTOS, FEWEST_DISTILLED_PHOTOS = 10, 60  # the methods' own limits, to refuse at once and in our words
 _TIMED_PHOTOS = 16
 
 
@@ -50,10 +48,9 @@ class Exporting:
                 f"the compact file needs {FEWEST_INT8_PHOTOS} unsorted photos or more: drop some under Sort"
             )
         with self._saved("Making the ONNX file") as (classifier, model):
-            options = ["--familiarity"] * familiarity + (["--int8", _linked(photos, model)] if int8 else [])
-            result = self._run("export", model, "--output", self.onnx_file, "--overwrite", *options)
-            speeds = self._speeds(Exported(self.onnx_file, "cpu"), classifier)
-            return Made((_size(self.onnx_file), _size(model)), speeds, result["int8_agreement"], result["int8_photos"])
+            written = self._apart(_to_onnx, model, self.onnx_file, familiarity, photos if int8 else None)
+            speeds = self._speeds(open_predictor(self.onnx_file, "cpu"), classifier)
+            return Made((_size(self.onnx_file), _size(model)), speeds, written["int8_agreement"], written["int8_photos"])
 
     def distil(self, target: Path) -> Made:
         """After a cancellation, the same model, photos and target go on from the last epoch."""
@@ -63,11 +60,10 @@ class Exporting:
             raise MVCNError(f"the quick model needs {FEWEST_DISTILLED_PHOTOS} photos or more: drop some under Sort")
         with self._saved("Training the quick model, which can take ten minutes") as (classifier, model):
             device = self._session.source.device
-            options = ["--device", device] if device else []
-            result = self._run("distil", model, _linked(photos, model), "--output", target, *options)
-            speeds = self._speeds(open_model(str(target), device, trust_pickle=True), classifier)
+            report = self._apart(_distil, model, target, sorted(photos), device)
+            speeds = self._speeds(open_predictor(target, device, trust_pickle=True), classifier)
             sizes = _size(target), _size(model)
-            return Made(sizes, speeds, result["agreement"], result["held_out"], result["unshown"])
+            return Made(sizes, speeds, report["agreement"], report["held_out"], report["unshown"])
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -83,7 +79,7 @@ class Exporting:
             self.title = title
             with TemporaryDirectory(dir=self._session.workspace.folder) as scratch:
                 model = Path(scratch, f"model{self.taking.suffix}")
-                self._session.worker.run(lambda: save_model(classifier, model, overwrite=False))
+                self._session.worker.run(lambda: classifier.save(model))
                 yield classifier, model
         finally:
             self.title = ""
@@ -93,37 +89,57 @@ class Exporting:
         session = self._session
         return [session.workspace.photos[photo].path for role in roles for photo in session.lesson.photos(role)]
 
-    def _speeds(self, made: Model, whole: Model) -> tuple[float, float] | None:
-        def speed(model: Model) -> float:
-            list(answers(model, photos[:1]))  # the first pass is a slow one
+    def _speeds(self, made: Predictor, whole: Predictor) -> tuple[float, float] | None:
+        def speed(model: Predictor) -> float:
+            list(model.answers(photos[:1]))  # the first pass is a slow one
             start = time.perf_counter()
-            return len(list(answers(model, photos))) / (time.perf_counter() - start)
+            return len(list(model.answers(photos))) / (time.perf_counter() - start)
 
         photos = self._photos("unsorted", "test", "teach")[:_TIMED_PHOTOS]
         return self._session.worker.run(lambda: (speed(made), speed(whole))) if photos else None
 
-    def _run(self, *arguments: str | Path) -> dict[str, Any]:
-        """Return the JSON that this `mvcn` command prints. We wrote any pickle that it reads."""
-        command = [sys.executable, "-m", "mvcn_fast", *map(str, arguments), "--trust-pickle", "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            while True:
+    def _apart(self, job: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+        """Return the result of `job` from a new process, which can be killed, and whose tracing disturbs no thread."""
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe(duplex=False)
+        (process := context.Process(target=_send_result, args=(theirs, job, *arguments))).start()
+        theirs.close()
+        try:
+            while not ours.poll(0.1):
                 if self._cancelled.is_set():
-                    process.kill()
                     raise MVCNError("it was cancelled")
-                try:
-                    output, errors = process.communicate(timeout=0.1)
-                    break
-                except subprocess.TimeoutExpired:
-                    continue
-        if process.returncode:
-            raise MVCNError(errors.strip().rpartition("\n")[2].removeprefix("Error: ") or "it could not be made")
-        return json.loads(output)
+            result = ours.recv()
+        except EOFError:
+            result = "it could not be made"
+        finally:
+            process.kill()
+            process.join()
+            ours.close()
+        if isinstance(result, str):
+            raise MVCNError(result)
+        return result
 
 
-def _linked(photos: Sequence[Path], beside: Path) -> str:
-    for photo in photos:
-        link(photo, beside.with_name("photos"))
-    return str(beside.with_name("photos"))
+def _send_result(page: Connection, job: Callable[..., dict[str, Any]], *arguments: Any) -> None:
+    """Send what the job returns, or else why it failed."""
+    try:
+        page.send(job(*arguments))
+    except Exception as error:
+        page.send(str(error) if isinstance(error, MVCNError) else briefly(error))
+
+
+def _to_onnx(model: Path, target: Path, familiarity: bool, int8: Sequence[Path] | None) -> dict[str, Any]:
+    classifier = Classifier.load(model, device="cpu", trust_pickle=True)  # the page wrote it
+    return classifier.to_onnx(target, overwrite=True, familiarity=familiarity, int8=int8)._asdict()
+
+
+def _distil(model: Path, target: Path, photos: Sequence[Path], device: str | None) -> dict[str, Any]:
+    checkpoint = target.with_name(f"{target.name}.checkpoint")
+    with model_output(target, overwrite=False):
+        student = Classifier.load(model, device=device, trust_pickle=True).distil(photos, checkpoint=checkpoint)
+        student.save(target, check_on=photos[:2])
+        checkpoint.unlink(missing_ok=True)
+    return vars(student.report)
 
 
 def _size(path: Path) -> int:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.class_texts import reads_names
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.published import SHORT_NAMES
-from mvcn_fast._model.text_half import download_size
+from mvcn_fast._model.published import download_size
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._ui.source import Source
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class GeneralModel:
         """The bytes that are still to download, or None where the hub does not say."""
 
     @cached_property
-    def loaded(self) -> "Future[Classifier]":
+    def loaded(self) -> "Future[LabelledNetwork]":
         """The download begins when this is first read."""
         return _in_the_background(self._load)
 
@@ -34,10 +35,10 @@ class GeneralModel:
         """The size of a download that has not begun, as far as that is known yet."""
         return (self.size.done() and "loaded" not in vars(self) and self.size.result()) or 0
 
-    def _load(self) -> Classifier:
+    def _load(self) -> LabelledNetwork:
         if self.size.result() is None and self._source.model in SHORT_NAMES:  # trying would only take long to fail
             raise MVCNError(f"{SHORT_NAMES[self._source.model]} cannot be downloaded. Check the internet connection")
-        return self._source.open(named=False)
+        return self._source.network(named=False)
 
 
 def has_one(base: Classifier) -> bool:

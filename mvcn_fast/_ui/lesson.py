@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast.classifier import Classifier
 from mvcn_fast._ui.workspace import EDITS, Entry
 
 LONGEST_NAME = 200
@@ -41,7 +41,7 @@ class Lesson:
 
     @classmethod
     def on(cls, base: Classifier, second_backbone: str) -> "Lesson":
-        return cls(base.with_head_found(), classes=base.classes, second_backbone=second_backbone)
+        return cls(base, classes=base.classes, second_backbone=second_backbone)
 
     @property
     def new_names(self) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """All that follows from a lesson: the model, its report, its test and its answers for the unsorted photos."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 from torch import Tensor
 
 from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, decide
-from mvcn_fast._data.samples import Sample
+from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._model.classes import later_name
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.evaluation import Accuracy, evaluate
+from mvcn_fast.classifier import Classifier
+from mvcn_fast._model.evaluation import Accuracy, AllRemembered, evaluate
+from mvcn_fast._model.fit import teach
+from mvcn_fast._head.mvcn import Auto
+from mvcn_fast._data.given import TeachingPhotos
 from mvcn_fast._model.report import Report
-from mvcn_fast._model.teaching import Options
+from mvcn_fast._model.teaching import Options, Round
 from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.unsorted import Pile
@@ -109,15 +113,14 @@ def _one_frame_a_burst(plan: Plan, photos: Photos) -> Plan:
 def _taught(start: Classifier, plan: Plan, photos: Photos, features: StoredFeatures) -> tuple[Classifier, Report]:
     """The report names copies as the user knows them, and a suspect label's `file` is the photo's id."""
 
-    def features_of(_: object, paths: Sequence[Path]) -> Tensor:
-        return features.of(start, [path.stem for path in paths])
-
     def named(groups: Sequence[Sequence[str]]) -> list[list[str]]:
         return [[f"{each.rpartition('/')[0]}/{photos[Path(each).stem].name}" for each in group] for group in groups]
 
     samples = [Sample(photos[photo].path, label) for label, photo in plan.photos]
     unlabelled = [photos[photo].path for photo in plan.unlabelled]
-    classifier, report = start.teach(samples, Options(extend=True), unlabelled=unlabelled, features_of=features_of)
+    given = TeachingPhotos(Split(samples, []), unlabelled=unlabelled)
+    begun = Round.begin(start, given, Options(extend=True), extractor=features.store)
+    report = (classifier := teach(begun, Auto(), extractor=features.store)).report
     suspects = [{**each, "file": Path(each["file"]).stem} for each in report.suspect_labels if each["file"]]
     return classifier, replace(
         report, duplicates=named(report.duplicates), conflicts=named(report.conflicts), suspect_labels=suspects
@@ -127,24 +130,16 @@ def _taught(start: Classifier, plan: Plan, photos: Photos, features: StoredFeatu
 def _tested(
     classifier: Classifier, original: Classifier, tests: Mapping[str, str], features: StoredFeatures
 ) -> Accuracy | None:
-    """A sample's image is a photo's id, so that is what the "file" of a wrong one holds."""
-
-    def predict(model: Classifier, photos: Sequence[str]) -> Iterator[Answer]:
-        assert model.head is not None
-        for logits in model.head.logits(features.of(model, photos)).numpy():
-            yield decide(logits, None, model.classes.names, 1, UNKNOWN_RATE)
-
-    names = set(classifier.classes.names)
-    samples = [Sample(photo, label) for photo, label in tests.items() if label in names]
-    for model in (classifier, original):  # a photo that either has learnt from is no test
-        if model.memory is not None and samples:
-            own = features.of(classifier, [sample.image for sample in samples])
-            samples = list(compress(samples, model.memory.labels_of(own) < 0))
-    if not samples:
+    """The "file" of a wrong photo is its id."""
+    tests = {photo: label for photo, label in tests.items() if label in classifier.classes}
+    if not (samples := list(map(Sample, features.paths(tests), tests.values()))):
         return None
     since = classifier.history[len(original.history) :]
     old_names = {later_name(name, since) for name in original.classes.names}
-    is_comparable = any(sample.label in old_names for sample in samples)
-    if is_comparable and original.second_width > classifier.second_width:  # an edit has dropped that backbone
-        features.compute(original, features.missing(original, tests))
-    return evaluate(classifier, samples, original if is_comparable else None, predict)
+    before = original if any(sample.label in old_names for sample in samples) else None
+    for earlier in (before, None):  # the earlier model may have learnt from every photo that both could be tested on
+        with suppress(AllRemembered):
+            accuracy = evaluate(classifier, samples, earlier, features.store)
+            accuracy.wrong = [{**row, "file": Path(row["file"]).stem} for row in accuracy.wrong]
+            return accuracy
+    return None

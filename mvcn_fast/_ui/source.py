@@ -8,29 +8,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mvcn_fast._cli.models import open_any
-from mvcn_fast._cli.options import model_hints
+from mvcn_fast._hints import ModelOptions
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._data.atomic import replacing_folder
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.opening import as_path
+from mvcn_fast.classifier import Classifier, open_model
+from mvcn_fast._model.files import as_path
 from mvcn_fast._ui.workspace import Workspace
 
 _HINTS = ("arch", "labels", "size", "mean", "std")
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(ModelOptions):
     """As the command line names it."""
 
     model: str
-    arch: str | None = None
-    labels: str | None = None
-    size: int | None = None
-    trust_pickle: bool = False
     device: str | None = None
-    mean: str | None = None
-    std: str | None = None
 
     @property
     def path(self) -> Path | None:
@@ -40,9 +34,11 @@ class Source:
     def title(self) -> str:
         return self.path.name if self.path else self.model
 
-    def open(self, named: bool = True) -> Classifier:
-        hints = model_hints(self.arch, self.labels, self.size, self.trust_pickle, self.mean, self.std)
-        return open_any(self.model, self.device, named=named, **hints).with_head_found()
+    def open(self) -> Classifier:
+        return Classifier.load(self.model, device=self.device, **self.hints())
+
+    def network(self, named: bool) -> LabelledNetwork:
+        return open_model(self.model, self.device, named=named, **self.hints())
 
     def other(self, model: str) -> "Source":
         """Another model on the same device, which the hints do not describe."""
@@ -64,7 +60,8 @@ def base_for(workspace: Workspace, source: Source) -> tuple[Source, Classifier]:
         is_changed = "copy" in noted and noted["model"] == source.model and _identity(base) != noted["identity"]
         if is_ours or is_changed:
             copy = (copied := replace(source, **noted["copy"])).open()
-            copy.stamps.update(base.stamps if is_ours else dict.fromkeys(base.stamps, "changed by another"))
+            for folder, stamp in base.stamps.known():
+                copy.stamps.note(folder, stamp if is_ours else "changed by another")
             return copied, copy
         if _identity(base) != noted["identity"]:
             raise MVCNError(
@@ -91,9 +88,9 @@ def source_noted(noted: dict[str, Any], given: Source) -> Source:
 
 def check_unchanged(workspace: Workspace, given: Source, classifier: Classifier) -> None:
     """Raise where another program has changed the base. Saving would refuse too, but only after `set_aside`."""
-    now, noted = given.other(given.model).open(named=False), workspace.database.note("base")
+    now, noted = given.other(given.model).network(named=False), workspace.database.note("base")
     is_known_export = _identity(now) in (noted["identity"], *noted.get("saved_over", ()))  # a file has no stamp
-    if not (now.stamps.items() <= classifier.stamps.items() if now.stamps else is_known_export):
+    if not (stamps <= classifier.stamps.known() if (stamps := now.stamps.known()) else is_known_export):
         raise MVCNError(
             f"{given.model} was changed outside this page, and saving over it would lose that change: "
             "save to another folder"
@@ -114,5 +111,5 @@ def set_aside(workspace: Workspace, source: Source, successor: Classifier) -> So
     return source
 
 
-def _identity(classifier: Classifier) -> str:
+def _identity(classifier: Classifier | LabelledNetwork) -> str:
     return hashlib.sha256(repr([*classifier.classes.names, *map(str, classifier.history)]).encode()).hexdigest()

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.files import CONFIG, WEIGHT_SUFFIXES
-from mvcn_fast._model.text_half import download_size
+from mvcn_fast._model.published import download_size
 from mvcn_fast._ui.source import Source, source_noted
 from mvcn_fast._ui.workspace import earlier_work, usual_workspace
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
-from mvcn_fast._cli.models import model_output, save_model
+from mvcn_fast._model.folder import model_output
 from mvcn_fast._data.answers import UNKNOWN_RATE, Sorter, csv_rows
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.opening import is_export
+from mvcn_fast.classifier import Classifier
+from mvcn_fast._model.files import is_export
 from mvcn_fast._ui.commands import commands_for, link
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
@@ -52,7 +52,8 @@ class TakingAway:
                 if is_original:
                     check_unchanged(session.workspace, session.given, classifier)
                     session.source = set_aside(session.workspace, session.source, classifier)
-                save_model(classifier if memory else classifier.without_memory(), target, overwrite)
+                classifier.save(target, overwrite, keep_statistics=memory)
+                session.original.stamps.adopt(classifier.stamps)  # the page's later models replace this one
 
         session.worker.run(write)
         return target
@@ -111,7 +112,7 @@ class TakingAway:
 
     def classifier(self) -> Classifier:
         classifier, size = self.finished().classifier, self.session.workspace.database.note("photo size")
-        return replace(classifier, photo_size=tuple(size)) if size else classifier
+        return classifier.with_photo_size(tuple(size)) if size else classifier
 
     def _answers(self, unknown_rate: float) -> dict[str, tuple[str, float, bool | None]]:
         """By unsorted photo: its class, the probability of that, and the flag where the model can tell."""

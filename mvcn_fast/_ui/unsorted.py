@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast._model.classifier import Classifier
-from mvcn_fast._model.predicting import ready_to_answer
+from mvcn_fast.classifier import Classifier
 from mvcn_fast._ui.grouping import groups_of
 
 SUSPECTED = 0.3  # of the photos. The flag alone misses most classes of the model's own kind
@@ -29,18 +28,17 @@ class Pile:
 
     @classmethod
     def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "Pile":
-        assert classifier.head is not None
         if not classifier.classes.names:
             return cls(photos, features, [""] * len(photos), [0.0] * len(photos), None)
-        logits = classifier.head.logits(features)
-        order, familiarity = labelling_order(logits), ready_to_answer(classifier)[2]
+        logits, familiarity = classifier.scores(features)
+        order = labelling_order(logits)
         probabilities, rows = logits.softmax(1)[order].max(1)
         return cls(
             [photos[at] for at in order.tolist()],
             features[order],
             [classifier.classes.names[row] for row in rows.tolist()],
             probabilities.tolist(),
-            None if familiarity is None else familiarity(features)[order],
+            None if familiarity is None else familiarity[order],
             classifier.second_width,
         )
 

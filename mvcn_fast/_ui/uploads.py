@@ -96,7 +96,7 @@ class Uploads:
             return
         database, size = self._session.workspace.database, open_image(file).size
         with self._session.turn:
-            needed = self._session.original.photo_size or database.note("photo size") or size
+            needed = self._session.original.backbones[0].photo_size or database.note("photo size") or size
             database.set_note("photo size", needed)
         if size != tuple(needed):
             raise MVCNError("this model takes only photos of {} x {} pixels".format(*needed))

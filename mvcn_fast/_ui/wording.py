@@ -55,33 +55,18 @@ def next_step(outcome: Outcome) -> tuple[str, str]:
 
 def notes(report: Report) -> list[str]:
     """What the names of the classes did, and what became of the classes that the model had already."""
-    lines = [f"{change}." for change in report.changes]
-    if report.names_trust is None:
-        return lines
-    if round(report.names_trust, 1) == 0:
-        return ["The names of the classes do not describe these photos, so the model ignores them.", *lines]
-    gain = round(report.names_gain or 0)
-    effect = f" With them, about {abs(gain)} {'more' if gain > 0 else 'fewer'} of 100 photos are right." * bool(gain)
-    return [f"The model also goes by the names of the classes, so choose names that describe them.{effect}", *lines]
+    return [*report.name_lines(), *(f"{change}." for change in report.changes)]
 
 
 def cautions(report: Report) -> list[str]:
-    again = [f"{count} of “{name}”" for name, count in report.photos_needed_again.items()]
-    return [
-        *[
+    lines = [f"{line}." for line in report.cautions()]
+    if again := [f"{count} of “{name}”" for name, count in report.photos_needed_again.items()]:
+        lines.insert(
+            0,
             "The general model has not seen the photos that you taught earlier, so their classes may get worse. "
-            f"Drop those photos on their classes again: {abridge(again, 50)}."
-        ]
-        * bool(again),
-        *(f"“{a}” and “{b}” are hard to tell apart. More photos of both will help." for a, b in report.confusable),
-        *(f"The same photo is in two classes. Remove one: {abridge(list(each), 3)}." for each in report.conflicts[:5]),
-        *(
-            f"These are copies of one photo, so they count only once: {abridge(list(each), 3)}."
-            for each in report.duplicates[:5]
-        ),
-        *["The model seems to know your photos of old classes from its training. Test it on photos that are new to it."]
-        * report.base_photos_flatter,
-    ]
+            f"Drop those photos on their classes again: {abridge(again, 50)}.",
+        )
+    return lines
 
 
 def for_unknown_photos(outcome: Outcome) -> str:

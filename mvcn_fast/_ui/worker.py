@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.second_backbone import with_second_backbone
 from mvcn_fast._ui.general_model import GeneralModel
 from mvcn_fast._ui.lesson import Lesson
