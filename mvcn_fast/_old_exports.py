@@ -96,7 +96,9 @@ def _with_later_attributes(kind: Any) -> type:
 
     class Earlier(kind):
         def __new__(cls, *_: Any, **__: Any) -> Any:
-            blank: Any = (tuple if issubclass(kind, tuple) else object).__new__(kind if cls is Earlier else cls)  # or the user's subclass
+            blank: Any = (tuple if issubclass(kind, tuple) else object).__new__(
+                kind if cls is Earlier else cls
+            )  # or the user's subclass
             blank.__dict__.update(deepcopy(_LATER_ATTRIBUTES[kind.__name__]))
             return blank
 

@@ -5,7 +5,6 @@ to import, so that happens where one of those is met.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +37,7 @@ from mvcn_fast._model.teaching import Options, Round
 
 if TYPE_CHECKING:
     from fastai.learner import Learner
+
     from mvcn_fast._model.onnx_export import Written
 
 __all__ = ["Classifier"]

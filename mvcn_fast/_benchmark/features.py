@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mvcn_fast._benchmark.episodes import Episodes, draw_episodes, positions_by_label
-from mvcn_fast._benchmark.feature_store import FeatureStore
+from mvcn_fast._benchmark.feature_store import stored_views
 from mvcn_fast._benchmark.linear_probe import train_linear_head
 from mvcn_fast._benchmark.settings import Settings
 from mvcn_fast._data.datasets import Dataset, read_dataset
@@ -19,8 +19,10 @@ from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.opening import open_classifier, require_classes
+from mvcn_fast._model.joining import backbones_of
+from mvcn_fast._model.opening import require_classes
 from mvcn_fast._presets import get_preset
+from mvcn_fast.classifier import open_model
 
 _BASE_POOL = 50  # training images a base class, which balanced fine-tuning draws from
 _MANY_IMAGES = 20_000  # past this, only the novel images that episodes draw are extracted
@@ -67,15 +69,15 @@ def load_features(
         used, episodes = episodes.compact()
         novel = [novel[position] for position in used]
 
-    store = None
+    backbones = None
     if model is None:
         head, classes = _head_from_features(data.base.train, settings, device)
     elif data.is_features:
         raise MVCNError("this data set has features but no images: leave out the model, and a head is trained on them")
     else:
-        classifier = require_classes(open_classifier(model)).with_head_found()
+        classifier = require_classes(open_model(model, device)).with_head_found()
         assert classifier.head is not None
-        head, classes, store = classifier.head, classifier.classes, FeatureStore(classifier, device, cache)
+        head, classes, backbones = classifier.head, classifier.classes, backbones_of(classifier)
     if known := sorted(repr(label) for label in {sample.label for sample in novel} if classes.rows(label)):
         raise MVCNError(f"the model already has {abridge(known)}, so they are not novel: remove or rename them")
 
@@ -86,9 +88,9 @@ def load_features(
         raise MVCNError(f"none of the base images is of the model's first {scored} classes, which the preset scores")
 
     def extract(samples: Sequence[Sample], views: int = 1) -> Tensor:
-        if store is None:
+        if backbones is None:
             return _vectors(samples)[None]
-        return store.features([sample.image for sample in samples], views, settings.augmentation)
+        return stored_views(backbones, cache, [sample.image for sample in samples], views, settings.augmentation)
 
     def labelled(samples: Sequence[Sample]) -> Labelled:
         return Labelled(extract(samples)[0], torch.tensor([rows[sample.label] for sample in samples]))

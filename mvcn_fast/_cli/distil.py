@@ -1,13 +1,11 @@
 """`mvcn distil`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import print_saved
 from mvcn_fast._errors import MVCNError
 

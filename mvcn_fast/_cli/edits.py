@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import print_saved
+from mvcn_fast._hints import ModelOptions
 
 Classes = Annotated[list[str], Argument(help="Names of the model's classes.")]
 TextHalf = Annotated[str | None, Option(help="The model's own siglip again, as a folder, to read the new name.")]
@@ -54,7 +54,14 @@ def rename(
     json: options.Json = False,
 ) -> None:
     """Give the class OLD the name NEW."""
-    _edit(lambda each: each.rename({old: new}, second_backbone=second_backbone, use_names=names), model, described, output, overwrite, json)
+    _edit(
+        lambda each: each.rename({old: new}, second_backbone=second_backbone, use_names=names),
+        model,
+        described,
+        output,
+        overwrite,
+        json,
+    )
 
 
 def merge(
@@ -70,7 +77,14 @@ def merge(
     json: options.Json = False,
 ) -> None:
     """Make one class of CLASSES."""
-    _edit(lambda each: each.merge(classes, into, second_backbone=second_backbone, use_names=names), model, described, output, overwrite, json)
+    _edit(
+        lambda each: each.merge(classes, into, second_backbone=second_backbone, use_names=names),
+        model,
+        described,
+        output,
+        overwrite,
+        json,
+    )
 
 
 def _edit(

@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, percent, print_json, table
 from mvcn_fast._data.atomic import check_output_file, replacing_file
 from mvcn_fast._data.samples import abridge, quoted
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 NOT_GOOD_ENOUGH = 3  # 1 and 2 are for mistakes in the input and in the options
 _MOST_CLASSES, _MOST_LINES = 100, 10

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 if TYPE_CHECKING:
     from mvcn_fast._model.network import LabelledNetwork
@@ -72,8 +72,8 @@ def _open(model: str, hints: dict[str, Any]) -> "LabelledNetwork":
 
 
 def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:
-    from mvcn_fast._model.folder import check_output, save_folder
     from mvcn_fast._model.files import as_path
+    from mvcn_fast._model.folder import check_output, save_folder
 
     if as_path(model).resolve() == output.expanduser().resolve():
         raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json, table
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 
 def info(

@@ -1,22 +1,19 @@
 """`mvcn predict`."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions, refuse_hints
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
 from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
 from mvcn_fast._data.atomic import check_output_file, replacing_file
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions, refuse_hints
 
 
 def predict(

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._presets import PRESETS
@@ -47,9 +46,9 @@ def pretrain(
     """Train a first model on DATA. If it is stopped, the same command goes on from the last finished epoch."""
     from fastai.torch_core import rank_distrib
 
+    from mvcn_fast._fastai.functions import save_classifier
     from mvcn_fast._fastai.monitoring import ShowProgress
     from mvcn_fast._fastai.pretrain_learner import pretrain_learner
-    from mvcn_fast._fastai.functions import save_classifier
     from mvcn_fast._model.folder import check_output, model_output
 
     is_first = rank_distrib() == 0  # of several processes, one prints and writes

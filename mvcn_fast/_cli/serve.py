@@ -5,15 +5,15 @@ from contextlib import closing, suppress
 from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._hints import ModelOptions
 from mvcn_fast._cli.predict import open_quickly
 from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 
 if TYPE_CHECKING:
     from mvcn_fast._serve.batching import Model

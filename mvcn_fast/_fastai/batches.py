@@ -14,10 +14,10 @@ from torch import Tensor
 from mvcn_fast._data.images import ahead
 from mvcn_fast._devices import without_tf32
 from mvcn_fast._fastai.transforms import OpenImage
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.joining import backbones_of
-from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 from mvcn_fast._model.features import Batch, Features, photos_at_once, stream_outputs
+from mvcn_fast._model.joining import backbones_of
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.two_backbones import TwoBackboneNetwork
 from mvcn_fast._progress import progress
 
 

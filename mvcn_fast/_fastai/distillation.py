@@ -4,7 +4,7 @@ import hashlib
 import math
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +14,8 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
-from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
-from fastai.learner import Learner
 from fastai.optimizer import Lamb
 from fastai.torch_core import no_random
 from torch import Tensor
@@ -28,7 +26,7 @@ from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._devices import default_workers
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._fastai.checkpoint import Checkpointer, describe_data
+from mvcn_fast._fastai.checkpoint import Checkpointer
 from mvcn_fast._fastai.monitoring import ShowProgress
 from mvcn_fast._fastai.pretrain_learner import new_model
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
@@ -39,15 +37,15 @@ from mvcn_fast._head.solve import solve
 from mvcn_fast._head.task import Head
 from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.model import AnyModel, Model
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.joining import backbones_of, joined, model_of
 from mvcn_fast._model.describing import detail_used
 from mvcn_fast._model.edits import solved
 from mvcn_fast._model.features import AFRESH, Extractor
-from mvcn_fast._model.teaching import for_one_size
+from mvcn_fast._model.joining import backbones_of, joined, model_of
+from mvcn_fast._model.model import AnyModel, Model
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Preprocessing, timm_steps
 from mvcn_fast._model.second_backbone import without_second_backbone
+from mvcn_fast._model.teaching import for_one_size
 from mvcn_fast._presets import FROM_WEIGHTS
 
 LEAST_PHOTOS, MOST_PHOTOS = 60, 100_000
@@ -108,7 +106,11 @@ def train_student(
     teacher = for_one_size(teacher.changed(), split.train + split.valid)
     with no_random(seed, reproducible=False):
         student = _own_student(teacher, size) if arch is None else _other_student(teacher, arch, size)
-    sums = (sum(map(abs, joined(teacher).fingerprint())), teacher.head.weight.abs().sum(), teacher.head.bias.abs().sum())
+    sums = (
+        sum(map(abs, joined(teacher).fingerprint())),
+        teacher.head.weight.abs().sum(),
+        teacher.head.bias.abs().sum(),
+    )
     identity = {"model": " ".join(f"{each:.5g}" for each in sums), "data": _describe(digests, count)}
     identity |= {"arch": str(arch), "size": str(size), "epochs": str(epochs), "seed": str(seed)}
 
@@ -117,7 +119,9 @@ def train_student(
         answers, unshown = run.saved["answers"], _unshown(run.saved["answers"][:count])
     else:
         features = extractor.features(teacher.backbones, photos)
-        answers = torch.cat([adapt_teacher(teacher, features[:count], digests[:count]), teacher.head.logits(features[count:])])
+        answers = torch.cat(
+            [adapt_teacher(teacher, features[:count], digests[:count]), teacher.head.logits(features[count:])]
+        )
         unshown = _unshown(answers[:count])
         if arch is None:
             first, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
@@ -125,7 +129,10 @@ def train_student(
         else:
             _check_shown(teacher.classes.names, unshown, arch)
             assert student.head is not None
-            first, own = Head(*map(torch.zeros_like, student.head)), AFRESH.features(backbones_of(student), photos[:count])
+            first, own = (
+                Head(*map(torch.zeros_like, student.head)),
+                AFRESH.features(backbones_of(student), photos[:count]),
+            )
         student.layers().write(_imitating(first, own[:count], answers[:count]))
 
     run.extras["answers"] = answers

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.batches import example_of, features_of
-from mvcn_fast._fastai.view import Interruptible, network_of, find_callback
-from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._fastai.view import Interruptible, find_callback, network_of
 from mvcn_fast._model.features import Features
+from mvcn_fast._model.network import LabelledNetwork
 
 
 class FeatureCache(Interruptible):

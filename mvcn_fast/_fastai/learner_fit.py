@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from fastai.learner import Learner
-from torch import Tensor
 
 from mvcn_fast._data.digests import Copies, digests_of, without_duplicates
 from mvcn_fast._data.given import read_old_photos
@@ -101,9 +100,7 @@ def start_of(learn: Learner, fit: Fit) -> Head:
     return state.raw.clone() if state.raw is not None and state.recipe == fit.recipe else fit.start()
 
 
-def conclude(
-    learn: Learner, fit: Fit, raw: Head, keep_statistics: bool | None, shown: Head | None = None
-) -> None:
+def conclude(learn: Learner, fit: Fit, raw: Head, keep_statistics: bool | None, shown: Head | None = None) -> None:
     """`shown` is the finished head that `learn.model` holds already, which a callback may have chosen."""
     state, taught = learn._mvcn_round, fit.conclude(raw, keep_statistics, shown)
     if shown is None:
@@ -125,7 +122,9 @@ def _round_of(learn: Learner, n_base: int | None) -> LearnerRound:
         old_rows = layers.n_classes - len(state.begun.rows_to("add", "replace", "extend"))
         is_unchanged = last.head is not None and all(map(torch.equal, last.head, head))
         if n_base in (None, old_rows) and (is_unchanged or state.is_ours):  # `novel_learner` knows its base for good
-            return replace(state, begun=on_network(state.begun, now), whole=now, raw=state.raw if is_unchanged else None)
+            return replace(
+                state, begun=on_network(state.begun, now), whole=now, raw=state.raw if is_unchanged else None
+            )
         if n_base is None:  # the user's own Learner has been given other weights
             now, n_base = replace(now, history=state.begun.model.history), old_rows
     if n_base is None:

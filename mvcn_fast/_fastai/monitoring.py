@@ -1,11 +1,10 @@
 """The one callback that shows a fit's progress."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from fastai.callback.core import Callback
 
-from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.checkpoint import Checkpointer
 from mvcn_fast._progress import progress
 

@@ -20,9 +20,9 @@ from mvcn_fast._data.datasets import hold_out, is_dataset, read_dataset
 from mvcn_fast._data.listing import _conflicts
 from mvcn_fast._data.pixels import side_for
 from mvcn_fast._data.samples import Listing, Split, abridge
+from mvcn_fast._devices import Device, choose_device
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._fastai.checkpoint import describe_data
-from mvcn_fast._devices import Device, choose_device
 from mvcn_fast._fastai.loaders import make_dls, read_data
 from mvcn_fast._fastai.pretrain_loop import PretrainLearner, StillBackbone
 from mvcn_fast._fastai.transforms import Augment, OpenImage, Preprocess, Transforms
@@ -30,10 +30,9 @@ from mvcn_fast._fastai.view import carry, network_of
 from mvcn_fast._model.adapters import Hints
 from mvcn_fast._model.adapters.timm_models import create_model
 from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.files import config_of
+from mvcn_fast._model.files import as_path, config_of
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import find_head
-from mvcn_fast._model.files import as_path
 from mvcn_fast._model.preprocessing import Augmentation, paper_augmentation, timm_steps
 from mvcn_fast._presets import FROM_SCRATCH, FROM_WEIGHTS, HEAD_ALONE, Pretraining, get_preset
 

@@ -29,7 +29,9 @@ from mvcn_fast._model.model import AnyModel
 from mvcn_fast._model.teaching import Round
 
 
-def teach_augmented(begun: Round[AnyModel], recipe: Recipe, views: int | None, keep_statistics: bool | None) -> AnyModel:
+def teach_augmented(
+    begun: Round[AnyModel], recipe: Recipe, views: int | None, keep_statistics: bool | None
+) -> AnyModel:
     """`teach`, for a recipe that trains on augmented photos."""
     learn = learner_for_round(begun, transforms_for(joined(begun.model).preprocessing), views)
     fit_on_own_schedule(learn, recipe, keep_statistics)

@@ -1,21 +1,15 @@
 """The preprocessing of weights that do not state theirs: what the user gives, and what is assumed."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
-from mvcn_fast._data.images import open_image
-from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.adapters import Hints, Opened
 from mvcn_fast._model.describing import timm_config
-from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import ASSUMABLE, Steps, timm_steps
 

@@ -2,14 +2,12 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from mvcn_fast._model.layers import LinearHead, as_input, evaluating
 from mvcn_fast._model.preprocessing import Preprocessing, probe_image
-
 from mvcn_fast._model.text_encoder import TextEncoder
 
 

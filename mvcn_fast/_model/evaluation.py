@@ -1,25 +1,23 @@
 """How a classifier does on labelled photos, by itself and against an earlier one."""
 
-import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 
-from mvcn_fast._data.answers import UNKNOWN_RATE, Answer
+from mvcn_fast._data.answers import Answer
+from mvcn_fast._data.given import file_of
 from mvcn_fast._data.onnx_model import OnnxModel
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._intervals import wilson_interval
 from mvcn_fast._model.classes import Change, Classes, later_name
 from mvcn_fast._model.features import AFRESH, Extractor
 from mvcn_fast._model.model import FixedModel, Model
-from mvcn_fast._data.given import file_of
-
+from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 
 NO_FEATURES = (
     "an ONNX file gives neither features nor a memory, nor does a network whose last layer is not linear: "

@@ -13,7 +13,6 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.batched import train
 from mvcn_fast._head.estimates import within_limit
 from mvcn_fast._head.fit import with_settings
-from mvcn_fast._head.memory import UNLABELLED
 from mvcn_fast._head.mvcn import Auto
 from mvcn_fast._head.recipe import Recipe
 from mvcn_fast._head.solve import Solution, Solver, solve
@@ -22,7 +21,7 @@ from mvcn_fast._model.class_texts import with_names
 from mvcn_fast._model.classes import Change
 from mvcn_fast._model.features import AFRESH, Extractor
 from mvcn_fast._model.model import AnyModel
-from mvcn_fast._model.report import Lesson, Report, make_report, photos_wanted_again
+from mvcn_fast._model.report import Lesson, make_report, photos_wanted_again
 from mvcn_fast._model.teaching import Examples, Round, count_of_photos, dropped_by_replacing
 
 

@@ -86,7 +86,7 @@ class Model(FixedModel):
 
     def scores(self, features: Tensor) -> Scores:
         """The one way from features to what prediction, evaluation, the server and the page show."""
-        return Scores(self.head.logits(features), self.familiarity and self.familiarity(features))
+        return Scores(self.head.logits(features), None if self.familiarity is None else self.familiarity(features))
 
     @cached_property
     def familiarity(self) -> nn.Module | None:

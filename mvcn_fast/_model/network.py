@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.memory import Memory, Settings
+from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Change, Classes
 from mvcn_fast._model.describing import prepare_alike

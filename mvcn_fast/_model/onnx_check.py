@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.onnx_model import open_session
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.describing import detail_used, opener_for
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import black_and_white, resizes
 from mvcn_fast._progress import progress
 

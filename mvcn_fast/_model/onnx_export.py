@@ -19,11 +19,11 @@ from mvcn_fast._data.given import readable_photos
 from mvcn_fast._data.onnx_inputs import ExactInputs, Inputs
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.describing import timm_config
-from mvcn_fast._model.onnx_check import Check
 from mvcn_fast._model.joining import predictor_of
 from mvcn_fast._model.model import Model
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.onnx_check import Check
 from mvcn_fast._model.preprocessing import resizes
 from mvcn_fast._progress import progress
 

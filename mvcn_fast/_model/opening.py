@@ -1,7 +1,6 @@
 """Whatever the user calls a model, as a `LabelledNetwork` on a private copy."""
 
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +9,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from mvcn_fast._data.images import open_image
 from mvcn_fast._data.names import read_names
-from mvcn_fast._data.samples import Sample, abridge
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, state_dicts
 from mvcn_fast._model.adapters.transformers_models import Processed
 from mvcn_fast._model.assumptions import describe_assumed, with_stated
 from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.files import WEIGHT_SUFFIXES, as_path, config_of, is_export
 from mvcn_fast._model.folder import read_folder
 from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.logits import giving_logits
 from mvcn_fast._model.migration import with_statistics
-from mvcn_fast._model.preprocessing import Preprocessing, Transformed, resizes
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.preprocessing import Preprocessing, Transformed
 from mvcn_fast._model.published import SHORT_NAMES
 from mvcn_fast._model.wrappers import private_copy
 

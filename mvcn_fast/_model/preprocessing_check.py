@@ -1,9 +1,8 @@
 """Check an assumed preprocessing on labelled photos."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,15 +12,12 @@ from torch import Tensor, nn
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.adapters import Hints, Opened
-from mvcn_fast._model.describing import timm_config
-from mvcn_fast._model.layers import output_of
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.preprocessing import ASSUMABLE, Steps, timm_steps
-
 from mvcn_fast._model.assumptions import IMAGENET, Config, as_options, with_changes
+from mvcn_fast._model.describing import timm_config
 from mvcn_fast._model.joining import joined
+from mvcn_fast._model.layers import output_of
 from mvcn_fast._model.model import FixedModel, Model
+from mvcn_fast._model.preprocessing import timm_steps
 
 _LEVELS: list[Config] = [
     IMAGENET,
@@ -97,5 +93,3 @@ def _probabilities(model: nn.Module, config: Config, photos: Sequence[Image.Imag
     prepare = timm_steps(config)
     batches = (torch.stack([*map(prepare, photos[start : start + _BATCH])]) for start in range(0, len(photos), _BATCH))
     return torch.cat([output_of(model, batch).float().softmax(1).nan_to_num().cpu() for batch in batches])
-
-

@@ -6,20 +6,20 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.adapters import with_native_network
 from mvcn_fast._model.adapters.image_text_models import ImageHalf, image_half_of, text_encoder_of
+from mvcn_fast._model.backbone import Backbone
 from mvcn_fast._model.both_inputs import BothInputs
 from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.describing import steps_for
-from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.model import AnyModel
-from mvcn_fast._model.backbone import Backbone
-from mvcn_fast._model.preprocessing import Preprocessing, Steps, black_and_white, first_of, resizes
-from mvcn_fast._model.two_backbones import SecondBackbone, TwoBackboneNetwork
+from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.preprocessing import Preprocessing, Steps, black_and_white, resizes
+from mvcn_fast._model.two_backbones import SecondBackbone
 
 
 def with_second_backbone(base: AnyModel, other: LabelledNetwork) -> AnyModel:
@@ -54,7 +54,9 @@ def without_second_backbone(base: AnyModel) -> AnyModel:
     """Return `base` on its own backbone. Its head loses the columns of the other."""
     first, memory = base.backbones[0], base.memory and base.memory.with_second_width(0)
     first = replace(first, text_encoder=first.text_encoder or text_encoder_of(first.network))
-    return replace(base, backbones=(first,), head=Head(base.head.weight[:, : first.width], base.head.bias), memory=memory)
+    return replace(
+        base, backbones=(first,), head=Head(base.head.weight[:, : first.width], base.head.bias), memory=memory
+    )
 
 
 def _sees_less(backbone: Backbone, size: Sequence[int]) -> bool:

@@ -171,7 +171,7 @@ class Round(Generic[AnyModel]):
 def for_one_size(model: AnyModel, samples: Sequence[Sample]) -> AnyModel:
     """A model that does not resize is made for the size of these photos, which must all have it to share a batch."""
     if not samples or resizes(model.backbones[0].preprocessing):
-        return classifier
+        return model
     sizes = [open_image(sample.image).size for sample in samples]
     ((width, height), _), *others = Counter(sizes).most_common()
     if others:

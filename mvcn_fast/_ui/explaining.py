@@ -8,11 +8,11 @@ from typing import Any
 from mvcn_fast._data.images import open_image
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._errors import MVCNError
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.learning_curve import learning_curve
 from mvcn_fast._model.likeness import explain
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
+from mvcn_fast.classifier import Classifier
 
 
 class Explaining:

@@ -50,7 +50,9 @@ class Exporting:
         with self._saved("Making the ONNX file") as (classifier, model):
             written = self._apart(_to_onnx, model, self.onnx_file, familiarity, photos if int8 else None)
             speeds = self._speeds(open_predictor(self.onnx_file, "cpu"), classifier)
-            return Made((_size(self.onnx_file), _size(model)), speeds, written["int8_agreement"], written["int8_photos"])
+            return Made(
+                (_size(self.onnx_file), _size(model)), speeds, written["int8_agreement"], written["int8_photos"]
+            )
 
     def distil(self, target: Path) -> Made:
         """After a cancellation, the same model, photos and target go on from the last epoch."""

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.class_texts import reads_names
-from mvcn_fast.classifier import Classifier
-from mvcn_fast._model.published import SHORT_NAMES
-from mvcn_fast._model.published import download_size
 from mvcn_fast._model.network import LabelledNetwork
+from mvcn_fast._model.published import SHORT_NAMES, download_size
 from mvcn_fast._ui.source import Source
+from mvcn_fast.classifier import Classifier
 
 T = TypeVar("T")
 

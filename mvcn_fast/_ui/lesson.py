@@ -8,8 +8,8 @@ from typing import NamedTuple
 from mvcn_fast._data.samples import clean_label, is_garbled
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.classes import Classes
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._ui.workspace import EDITS, Entry
+from mvcn_fast.classifier import Classifier
 
 LONGEST_NAME = 200
 

@@ -1,27 +1,23 @@
 """All that follows from a lesson: the model, its report, its test and its answers for the unsorted photos."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
-from torch import Tensor
-
-from mvcn_fast._data.answers import UNKNOWN_RATE, Answer, decide
+from mvcn_fast._data.given import TeachingPhotos
 from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._head.mvcn import Auto
 from mvcn_fast._model.classes import later_name
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.evaluation import Accuracy, AllRemembered, evaluate
 from mvcn_fast._model.fit import teach
-from mvcn_fast._head.mvcn import Auto
-from mvcn_fast._data.given import TeachingPhotos
 from mvcn_fast._model.report import Report
 from mvcn_fast._model.teaching import Options, Round
 from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.unsorted import Pile
 from mvcn_fast._ui.workspace import Photos
+from mvcn_fast.classifier import Classifier
 
 MOST_UNLABELLED = 1000  # that teach. With 1,000 classes, each thousand adds a second to every correction
 _FROM_LEAVING_OUT = (

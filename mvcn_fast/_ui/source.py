@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mvcn_fast._hints import ModelOptions
-from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._data.atomic import replacing_folder
 from mvcn_fast._errors import MVCNError
-from mvcn_fast.classifier import Classifier, open_model
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._model.files import as_path
+from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._ui.workspace import Workspace
+from mvcn_fast.classifier import Classifier, open_model
 
 _HINTS = ("arch", "labels", "size", "mean", "std")
 

@@ -3,21 +3,20 @@
 import re
 import shlex
 import zipfile
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
-from mvcn_fast._model.folder import model_output
 from mvcn_fast._data.answers import UNKNOWN_RATE, Sorter, csv_rows
 from mvcn_fast._errors import MVCNError
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.files import is_export
+from mvcn_fast._model.folder import model_output
 from mvcn_fast._ui.commands import commands_for, link
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
 from mvcn_fast._ui.source import check_unchanged, set_aside
+from mvcn_fast.classifier import Classifier
 
 
 class Exists(MVCNError):

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._ui.grouping import groups_of
+from mvcn_fast.classifier import Classifier
 
 SUSPECTED = 0.3  # of the photos. The flag alone misses most classes of the model's own kind
 

@@ -52,7 +52,7 @@ class Destination(NamedTuple):
 
 class Uploads:
     def __init__(self, session: Session) -> None:
-        self._session, self._resizes = session, resizes(session.original.preprocessing)
+        self._session, self._resizes = session, resizes(session.original.backbones[0].preprocessing)
 
     def destinations(self, role: str, label: str, files: Sequence[Dropped]) -> list[Destination]:
         """Labelled photos that have no `label` take the one that the command line would give them."""

@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
 from mvcn_fast._errors import MVCNError, briefly
-from mvcn_fast.classifier import Classifier
 from mvcn_fast._model.second_backbone import with_second_backbone
 from mvcn_fast._ui.general_model import GeneralModel
 from mvcn_fast._ui.lesson import Lesson
@@ -16,6 +15,7 @@ from mvcn_fast._ui.outcome import Outcome, outcome_of
 from mvcn_fast._ui.source import Source
 from mvcn_fast._ui.stored_features import StoredFeatures
 from mvcn_fast._ui.workspace import Workspace
+from mvcn_fast.classifier import Classifier
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """The `transformers` models of images and text, such as SigLIP and CLIP, as backbones that hold the image half."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from math import isqrt
 from pathlib import Path
