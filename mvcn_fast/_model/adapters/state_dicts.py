@@ -18,8 +18,10 @@ from mvcn_fast._model.adapters import Adapter, Hints, Opened, adapters, timm_mod
 from mvcn_fast._model.assumptions import stated_in, usual_for, with_stated
 from mvcn_fast._model.blueprint import without_weights
 from mvcn_fast._model.checkpoint import read_checkpoint
+from mvcn_fast._model.classes import numbered_classes
 from mvcn_fast._model.files import WEIGHT_SUFFIXES
 from mvcn_fast._model.layers import output_of
+from mvcn_fast._model.paper_checkpoint import in_timms_terms, is_paper_checkpoint
 from mvcn_fast._model.preprocessing import probe_image
 from mvcn_fast._model.wrappers import private_copy
 
@@ -39,6 +41,8 @@ class StateDictAdapter(Adapter):
         if not (isinstance(source, Path) and is_weights(source)):
             return None
         content, settings = read_checkpoint(source, hints.trust_pickle)
+        if isinstance(content, Mapping) and is_paper_checkpoint(settings):
+            return _from_the_paper(source, *in_timms_terms(source, content, settings), hints)
         stated = stated_in(settings)
         if isinstance(content, torch.jit.ScriptModule) and hints.arch:
             opened = _rebuilt(source, content.state_dict(), hints, settings)
@@ -60,6 +64,13 @@ ADAPTER = StateDictAdapter()
 
 def is_weights(path: str | Path) -> bool:
     return str(path).lower().endswith(WEIGHT_SUFFIXES) and Path(path).expanduser().is_file()
+
+
+def _from_the_paper(source: Path, weights: Weights, settings: Mapping[str, Any], hints: Hints) -> Opened:
+    """It states all but the names of its classes."""
+    opened = with_stated(_rebuilt(source, weights, hints, settings), hints, stated_in(settings))
+    network: Any = opened.network
+    return replace(opened, classes=numbered_classes(network.get_classifier().out_features))
 
 
 def _rebuilt(source: Path, weights: Weights, hints: Hints, settings: Mapping[str, Any]) -> Opened:
