@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,12 +13,17 @@ from mvcn_fast._benchmark.results import Results
 from mvcn_fast._benchmark.run import run_episodes
 from mvcn_fast._benchmark.settings import DEFAULT_METHODS, make_settings
 from mvcn_fast._devices import usable_device
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._model.preprocessing import Transform
+
+if TYPE_CHECKING:
+    from mvcn_fast._fastai.learner_adapter import AnyModel
 
 __all__ = ["METHODS", "Results", "run_benchmark"]
 
 
 def run_benchmark(
-    model: str | Path | None,
+    model: "AnyModel | None",
     data: str | Path | None = None,
     *,
     base: str | Path | None = None,
@@ -36,13 +42,20 @@ def run_benchmark(
     skip_unreadable: bool = False,
     encoding: str | None = None,
     class_depth: int | None = None,
+    arch: str | None = None,
+    vocab: Sequence[str] | Path | None = None,
+    transform: Transform | None = None,
+    size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    trust_pickle: bool = False,
     cache: str | Path | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
 ) -> Results:
     """Add novel classes to `model` in seeded episodes, with each method, and score base and novel images together.
 
-    - `model`: A saved folder or a timm name. With None, `data` has features, and a base head is trained on them.
+    - `model`: Any base of `novel_learner`. With None, `data` has features, and a base head is trained on them.
     - `data`: A data set of base and novel classes. Or else give `base` and `novel`.
     - `base`: Class folders of the model's classes. With train/ and valid/, methods may train on base images.
     - `novel`: Class folders of classes that the model lacks.
@@ -57,8 +70,14 @@ def run_benchmark(
     - `augmentation`: "crop" (as in `novel_learner`) or, the default with a preset, "paper".
     - `linear_curve`: Also score "paper" along its linear optimisation, for `plots.linear_steps`.
     - `encoding`, `class_depth`: How `base` and `novel` are read, as for `novel_learner`.
+    - `arch`, `vocab`, `transform`, `size`, `mean`, `std`, `trust_pickle`: What `model` is, as for `novel_learner`.
+      Without `vocab`, a checkpoint of the paper's authors takes the base classes' names in sorted order.
     - `cache`: The folder for features, by default beside torch's downloads.
     """
+    hints = {"arch": arch, "vocab": vocab, "transform": transform, "size": size, "mean": mean, "std": std}
+    if model is None and any(hint is not None for hint in hints.values()):
+        raise MVCNError("--arch, --labels, --size, --mean, --std and `transform` describe a model: give one")
+    hints["trust_pickle"] = trust_pickle
     counts = {"ways": ways, "queries": queries, "episodes": episodes, "slow_episodes": slow_episodes, "views": views}
     settings = make_settings(preset, shots, augmentation=augmentation, seed=seed, **counts)
     device = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -67,8 +86,12 @@ def run_benchmark(
     recipes = choose_methods(methods, has_base_data=bool(dataset.base.train))
     base_data = any(recipe.uses_base_data for recipe in recipes.values())
     folder = Path(cache or default_cache()).expanduser()
-    features, drawn = load_features(model, dataset, settings, base_data, device, folder)
+    features, drawn = load_features(model, hints, dataset, settings, base_data, device, folder)
     results = run_episodes(features, drawn, recipes, settings, device, linear_curve)
     sources = {"model": model, "data": data, "base": base, "novel": novel}
-    results.setup.update({name: str(source) for name, source in sources.items() if source is not None})
+    results.setup.update({name: _described(source) for name, source in sources.items() if source is not None})
     return results
+
+
+def _described(source: object) -> str:
+    return str(source) if isinstance(source, str | Path) else type(source).__name__

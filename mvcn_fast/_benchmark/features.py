@@ -1,7 +1,7 @@
 """From a model and a data set to the tensors that episodes run on."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from mvcn_fast._benchmark.episodes import Episodes, draw_episodes, positions_by_label
 from mvcn_fast._benchmark.feature_store import FeatureStore
 from mvcn_fast._benchmark.linear_probe import train_linear_head
+from mvcn_fast._benchmark.models import open_base_model
 from mvcn_fast._benchmark.settings import Settings
 from mvcn_fast._data.datasets import Dataset, read_dataset
 from mvcn_fast._data.listing import read_split
@@ -19,7 +20,6 @@ from mvcn_fast._data.samples import Sample, Split, abridge
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.opening import open_classifier, require_classes
 from mvcn_fast._presets import get_preset
 
 _BASE_POOL = 50  # training images a base class, which balanced fine-tuning draws from
@@ -51,14 +51,20 @@ def read_data(
     if data is not None or base is None or novel is None or split_file is not None:
         raise MVCNError("give either a data set (--data, with any --split-file), or both --base and --novel")
     if features:
-        raise MVCNError("--base and --novel need a model: give a saved folder or a timm name")
+        raise MVCNError("--base and --novel need a model: give a saved folder, a name or a file of weights")
     reading |= {"skip_unreadable": skip_unreadable, "allow_conflicts": True}
     old, new = (read_split(side, **reading) for side in (base, novel))
     return Dataset(old if old.valid else Split([], old.train), new if new.train else Split(new.valid, []))
 
 
 def load_features(
-    model: str | Path | None, data: Dataset, settings: Settings, base_data: bool, device: torch.device, cache: Path
+    model: Any,
+    hints: Mapping[str, Any],
+    data: Dataset,
+    settings: Settings,
+    base_data: bool,
+    device: torch.device,
+    cache: Path,
 ) -> tuple[Features, Episodes]:
     """Whatever can be checked is checked before an image is run. Without a model, `data` holds features."""
     episodes = draw_episodes(data.novel, settings)
@@ -73,7 +79,7 @@ def load_features(
     elif data.is_features:
         raise MVCNError("this data set has features but no images: leave out the model, and a head is trained on them")
     else:
-        classifier = require_classes(open_classifier(model)).with_head_found()
+        classifier = open_base_model(model, hints, data)
         assert classifier.head is not None
         head, classes, store = classifier.head, classifier.classes, FeatureStore(classifier, device, cache)
     if known := sorted(repr(label) for label in {sample.label for sample in novel} if classes.rows(label)):

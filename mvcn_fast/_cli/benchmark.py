@@ -13,6 +13,7 @@ from mvcn_fast._cli.output import one_line, print_json
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._presets import PRESETS
 
+_MODEL_HELP = "A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl. Leave it out to use features."
 _METHOD_HELP = (
     "Methods such as auto, paper or teen; the groups ablation, table-a2, table-a3 or all; or your own recipe, as "
     f"module:Class. Repeat it, or use commas. By default {','.join(DEFAULT_METHODS)}."
@@ -22,7 +23,7 @@ _VIEWS_HELP = f"Cached passes a novel image: one plain, the others augmented. By
 
 
 def benchmark(
-    model: Annotated[str | None, Argument(help="A saved folder or a timm name. Leave it out to use features.")] = None,
+    model: Annotated[str | None, Argument(help=_MODEL_HELP)] = None,
     data: Annotated[Path | None, Option(help="A data set: base/ and novel/, or one of the paper's.")] = None,
     base: Annotated[Path | None, Option(help="In place of --data: class folders of the model's classes.")] = None,
     novel: Annotated[Path | None, Option(help="In place of --data: class folders of other classes.")] = None,
@@ -41,6 +42,12 @@ def benchmark(
     encoding: options.Encoding = None,
     class_depth: options.ClassDepth = None,
     skip_unreadable: options.SkipUnreadable = False,
+    arch: options.Arch = None,
+    labels: options.Labels = None,
+    size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    trust_pickle: options.TrustPickle = False,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -80,6 +87,7 @@ def benchmark(
         cache=cache,
         device=device,
         seed=seed,
+        **options.model_hints(arch, labels, size, trust_pickle, mean, std),
     )
     if json:  # printed first, so that a failed save loses no result
         print_json(results.to_dict())

@@ -1,0 +1,45 @@
+"""The model that a benchmark adds classes to."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from mvcn_fast._data.datasets import Dataset
+from mvcn_fast._errors import MVCNError
+from mvcn_fast._model.adapters.state_dicts import is_weights
+from mvcn_fast._model.assumptions import check_assumed_preprocessing
+from mvcn_fast._model.classes import Classes, named_classes, numbered_classes
+from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.opening import for_one_size, is_export, open_classifier, require_classes
+
+
+def open_base_model(model: Any, hints: Mapping[str, Any], data: Dataset) -> Classifier:
+    """On the CPU, with its head found. Only a Learner needs fastai, which takes seconds to import."""
+    if is_export(model) or not isinstance(model, str | Path | nn.Module | Classifier):
+        from mvcn_fast._fastai.learner_adapter import open_model
+
+        classifier = open_model(model, **hints)
+    else:
+        classifier = open_classifier(model, **hints)
+    require_classes(classifier).network.cpu()
+    if isinstance(model, str | Path) and is_weights(model) and hints.get("vocab") is None:
+        classifier = replace(classifier, classes=_named_by_data(classifier.classes, data))
+    classifier = for_one_size(classifier, data.base.valid + data.novel.train + data.novel.valid).with_head_found()
+    check_assumed_preprocessing(classifier, data.base.valid)
+    return classifier
+
+
+def _named_by_data(classes: Classes, data: Dataset) -> Classes:
+    """A checkpoint of the paper's authors only numbers its rows, and their code deals them out by sorted name."""
+    count, labels = len(classes.names), sorted({sample.label for sample in data.base.train + data.base.valid})
+    if classes.names != numbered_classes(count).names or all(map(classes.rows, labels)):
+        return classes
+    if len(labels) != count:
+        raise MVCNError(
+            f"the checkpoint has {count} classes without names, and the data has {len(labels)} base classes: "
+            "give the data set that it was trained on, or name its classes in order with `vocab=` (--labels)"
+        )
+    return named_classes(labels)
