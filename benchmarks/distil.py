@@ -26,7 +26,7 @@ from mvcn_fast import pretrain_learner, save_classifier
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.distillation import train_student
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.second_backbone import with_second_backbone
 
 IMAGES, WORK = Path(os.environ["MVCN_DATA"], "images"), Path(sys.argv[1])
@@ -125,11 +125,11 @@ def five():
     """Every fourth new product, through the command line. `twenty` starts from its two models."""
     base, means = base_model("shop_resnet18", GROCERY / "old", 3), {}
     taught, test = as_folder("five", only(TAUGHT, NEW[::4])), only(TEST, NEW[::4])
-    print(f"before: {accuracy(open_classifier(base).with_head_found(), only(TEST, OLD)):.1f} on the old products")
+    print(f"before: {accuracy(open_network(base).with_head_found(), only(TEST, OLD)):.1f} on the old products")
     for name, options in {"one": [], "two": ["--second-backbone", "siglip"]}.items():
         mvcn("add", base, taught, "-o", WORK / name, "--overwrite", *options)
         print(f"mvcn evaluate: {mvcn('evaluate', WORK / name, as_folder('five_test', test))['novel']:.1f} on the five")
-        model = open_classifier(WORK / name).with_head_found()
+        model = open_network(WORK / name).with_head_found()
         means[name] = mean_accuracy(" ".join(["five products", *options]), model, test + only(TEST, OLD))
     check("five products: SigLIP's gain in points", means["two"] - means["one"], 19.0, None, 4)
 
@@ -137,7 +137,7 @@ def five():
 @cache
 def shop_models():
     further = only(TAUGHT, {*NEW} - {*NEW[::4]})
-    return [open_classifier(WORK / name).teach(further, features_of=stored_features)[0] for name in ("one", "two")]
+    return [open_network(WORK / name).teach(further, features_of=stored_features)[0] for name in ("one", "two")]
 
 
 def twenty():
@@ -172,8 +172,8 @@ def waste():
     """Four old classes and two new ones, with 120 unlabelled photos and 60 to test on."""
     old, new = ["cardboard", "glass", "metal", "trash"], ["paper", "plastic"]
     train, test = photos_of(IMAGES / "waste", slice(25)), photos_of(IMAGES / "waste", slice(25, None))
-    base = open_classifier(base_model("waste_resnet18", Split(only(train, old), only(test, old)), 6))
-    joined = with_second_backbone(base, open_classifier("siglip", named=False))
+    base = open_network(base_model("waste_resnet18", Split(only(train, old), only(test, old)), 6))
+    joined = with_second_backbone(base, open_network("siglip", named=False))
     taught = only(photos_of(IMAGES / "waste", slice(5)), new)
     one, two = (model.teach(taught, features_of=stored_features)[0] for model in (base, joined))
     student = student_of(two, photos_of(IMAGES / "waste", slice(5, 25)))
@@ -182,8 +182,8 @@ def waste():
 
 def slowness():
     """How many times longer ImageNet's resnet18, with its 224 pixels, takes beside SigLIP."""
-    alone, photos, seconds = open_classifier("resnet18").with_head_found(), files(TEST[:48]), []
-    for model in (alone, with_second_backbone(alone, open_classifier("siglip", named=False))):
+    alone, photos, seconds = open_network("resnet18").with_head_found(), files(TEST[:48]), []
+    for model in (alone, with_second_backbone(alone, open_network("siglip", named=False))):
         plain_features(model, photos[:6])
         start = time.process_time()
         plain_features(model, photos)

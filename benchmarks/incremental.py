@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from mvcn_fast._benchmark.feature_store import default_cache
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3
 # Photos of a first class and of a later one to draw from, and test photos of each; then the recorded figure and target.
@@ -38,7 +38,7 @@ def last_accuracy(root, backbone):
     test = [Sample(file, name) for name in names for file in sorted((root / "test" / name).iterdir())[:tested]]
     files, base = (
         [*(file for own in train for file in own), *(sample.image for sample in test)],
-        open_classifier(backbone).with_head_found(),
+        open_network(backbone).with_head_found(),
     )
     if not (cache := default_cache() / f"cifar_{Path(backbone).name}.safetensors").exists():
         cache.parent.mkdir(parents=True, exist_ok=True)

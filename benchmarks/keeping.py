@@ -18,7 +18,7 @@ from mvcn_fast._data.listing import read_split
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.solve import solve
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast.recipes import Head
 
 RECORDED_GAINS = {(None, True): 2.2, (None, False): 0.5, ("dinov2", True): 6.3, ("dinov2", False): 1.2}
@@ -33,7 +33,7 @@ def juices_after_a_pineapple():
     stock, grocery = read_split(DATA / "images/grocery/new"), DATA / "images/grocery"
     juices = sorted({sample.label for sample in stock.train if "Juice" in sample.label})[:2]
     first = [each for name in juices for each in [sample for sample in stock.train if sample.label == name][:5]]
-    model, _ = open_classifier("resnet18").teach(first)
+    model, _ = open_network("resnet18").teach(first)
     later, _ = model.teach([Sample(path, "our pineapple") for path in sorted(grocery.glob("*/train/Pineapple/*"))[:5]])
     test = [sample for sample in stock.valid if sample.label in juices]
     return [

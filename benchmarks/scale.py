@@ -18,7 +18,7 @@ import timm
 from PIL import Image
 
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 FEW, MANY, CLASSES, SIDE = 1_000, 10_000, 20, 64
 TIME_RATIO = 12
@@ -55,7 +55,7 @@ def measure(*arguments):
 
 def main(root):
     model = timm.create_model("resnet10t", pretrained_cfg_overlay={"input_size": (3, SIDE, SIDE)})
-    save_folder(open_classifier(model), root / "base")
+    save_folder(open_network(model), root / "base")
     for count in (FEW, MANY):
         write_images(root / str(count), count)
     commands = {

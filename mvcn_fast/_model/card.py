@@ -33,8 +33,8 @@ The folder holds no images. Any `statistics.tensors` holds the features of those
 _SEAL = "\n<!-- Each save replaces this card until you edit it. Checksum: {} -->\n"
 # The checksums of every wording that had no seal, without its title, classes and size.
 _UNSEALED = """
-04b4cdf2ee 2000fea8e0 2137b25907 2c12a058bf 35c31f327e 3887dd17f9 3b7ff21506 3fc779e025 475e747ade 4a0aa40b3f
-4da48ccf13 674e333e52 6a2e1a6592 7a4af1df40 83b554a67c 9d8b6319b8 aeec2ce2bb e6e83014c4 f1682ff538 f6da998a95
+04b4cdf2ee 2000fea8e0 2137b25907 2c12a058bf 3887dd17f9 3b7ff21506 3fc779e025 475e747ade 682a92ee09 6a2e1a6592
+83b554a67c 9bbba8a213 9d8b6319b8 aeec2ce2bb d394a171b4 e576a6d580 e6e83014c4 eb3173506a f1682ff538 f6da998a95
 """
 
 _USAGE = {

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mvcn_fast import MVCNError
 from mvcn_fast._benchmark import feature_store
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def files(colour_data, tmp_path):
 
 @pytest.fixture
 def model(colour_model):
-    return open_classifier(colour_model).network
+    return open_network(colour_model).network
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def extract(model, tmp_path, monkeypatch):
     monkeypatch.setattr(feature_store, "_ENTRY_IMAGES", 3)
 
     def run(images, *options):
-        classifier = open_classifier(model)
+        classifier = open_network(model)
         store, seen = feature_store.FeatureStore(classifier, torch.device("cpu"), tmp_path / "cache"), []
         with classifier.network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
             return store.features(images, *options), sum(seen)
@@ -39,7 +39,7 @@ def extract(model, tmp_path, monkeypatch):
 @pytest.mark.parametrize("augmentation", ["crop", "paper"])
 def test_the_first_view_is_plain_and_the_others_depend_on_the_image_alone(extract, model, files, augmentation):
     features, passes = extract(files, 3, augmentation)
-    inputs = torch.stack([open_classifier(model).preprocessing(Image.open(file)) for file in files])
+    inputs = torch.stack([open_network(model).preprocessing(Image.open(file)) for file in files])
     torch.testing.assert_close(model.fc(features[0]), model(inputs), atol=1e-4, rtol=0)
     assert passes == 21 and (features[1] - features[0]).abs().max() > 0.01 < (features[1] - features[2]).abs().max()
     torch.testing.assert_close(extract(files[::-1], 2, augmentation)[0], features[:2].flip(1), atol=1e-4, rtol=0)

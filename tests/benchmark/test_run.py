@@ -16,7 +16,7 @@ from mvcn_fast._benchmark import features, run
 from mvcn_fast._benchmark.episodes import draw_episodes
 from mvcn_fast._benchmark.settings import Settings
 from mvcn_fast._data.listing import read_split
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast.benchmark import METHODS
 from mvcn_fast.recipes import Head, Paper, Recipe
 
@@ -32,7 +32,7 @@ def assert_same_scores(found, expected, tolerance=1e-4):
 def test_an_episode_scores_as_a_model_fitted_on_its_images(run_small, colour_model, colour_data):
     recipe = Paper(steps=20, lr=0.02)
     results = run_small(methods=recipe, shots=3, views=1)
-    classifier = open_classifier(colour_model)
+    classifier = open_network(colour_model)
     model, novel = classifier.network, read_split(colour_data / "novel")
     episodes = draw_episodes(novel, Settings(shots=[3], ways=3, queries=4, episodes=5))
 

@@ -22,7 +22,7 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._fastai.view import network_of
 from mvcn_fast._model.classes import photo_counts
 
 ORIGINAL = ["ash", "beech", "cedar", "damson"]
@@ -104,7 +104,7 @@ class Life:
 
 
 def head(learn):
-    return classifier_of(learn).with_head_found().head
+    return network_of(learn).with_head_found().head
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -119,7 +119,7 @@ def test_in_python(has_head, has_second, seed, tmp_path):
         life.learn = step()
         assert earlier is None or all(map(torch.equal, head(earlier), before))  # a change leaves its base alone
 
-        model, counts = classifier_of(life.learn), {name: len(each) for name, each in life.photos.items()}
+        model, counts = network_of(life.learn), {name: len(each) for name, each in life.photos.items()}
         names = model.classes.names
         assert {names[row] for row in model.classes.added} == set(names) - {*life.original}
         assert photo_counts(model.history) == counts

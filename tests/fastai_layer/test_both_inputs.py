@@ -28,7 +28,7 @@ from mvcn_fast import (
 )
 from mvcn_fast._fastai.view import carried
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 # Too fine for an input of 8 pixels, and large enough to be reduced when it is opened.
 PHOTOS = [
@@ -66,7 +66,7 @@ def test_each_backbone_gets_what_it_would_get_alone_in_every_form(kind, second, 
     base = BASES[kind](colours / "old")
     learn = add_classes(base, colours / "new", second_backbone=second, device="cpu")
     own = plain_features(carried(add_classes(base, colours / "new", device="cpu")), PHOTOS)
-    general = plain_features(open_classifier(second).with_head_found(), PHOTOS)[:, :12]
+    general = plain_features(open_network(second).with_head_found(), PHOTOS)[:, :12]
     found = plain_features(carried(learn), PHOTOS)
     torch.testing.assert_close(found[:, :-12], own, atol=1e-6, rtol=1e-5)
     torch.testing.assert_close(found[:, -12:], nn.functional.normalize(general), atol=1e-2, rtol=0)

@@ -19,9 +19,9 @@ from torchvision import transforms
 from mvcn_fast import MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai import distillation
-from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._fastai.view import network_of
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.second_backbone import with_second_backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
@@ -42,17 +42,17 @@ def accuracy(model, labels="0123456789"):
 def pixels():
     network = nn.Sequential(nn.MaxPool2d(1), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
     transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
-    return open_classifier(network, vocab=["a", "b"], transform=transform)
+    return open_network(network, vocab=["a", "b"], transform=transform)
 
 
 @pytest.fixture(scope="module")
 def one_backbone(digit_model):
-    return open_classifier(digit_model).teach(TAUGHT)[0]
+    return open_network(digit_model).teach(TAUGHT)[0]
 
 
 @pytest.fixture(scope="module")
 def teacher(digit_model):
-    taught, _ = with_second_backbone(open_classifier(digit_model), pixels()).teach(TAUGHT, old=BASE.train[1::3])
+    taught, _ = with_second_backbone(open_network(digit_model), pixels()).teach(TAUGHT, old=BASE.train[1::3])
     return replace(taught, classes=replace(taught.classes, descriptions={9: "a loop with a tail"}))
 
 
@@ -78,7 +78,7 @@ def test_it_is_a_plain_timm_model_with_its_past_that_takes_further_classes(stude
     assert plain.state_dict().keys() == original.state_dict().keys()
     assert plain.pretrained_cfg["label_names"] == list("0123456789")
 
-    loaded = open_classifier(folder)
+    loaded = open_network(folder)
     assert loaded.memory is None and loaded.history == list(teacher.history)
     assert (loaded.classes.added, loaded.classes.descriptions) == ([7, 8, 9], {9: "a loop with a tail"})
     inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train[::30]]
@@ -101,7 +101,7 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
 
 
 def test_the_teacher_first_learns_from_the_photos_and_is_left_as_it_was(digit_model):
-    large, _ = with_second_backbone(open_classifier(digit_model), pixels()).teach(NOVEL.train)
+    large, _ = with_second_backbone(open_network(digit_model), pixels()).teach(NOVEL.train)
     features, truth = plain_features(large, PHOTOS), torch.tensor([int(each.label) for each in UNSORTED])
     before, after = large.head.logits(features), distillation.adapt_teacher(large, features)
     assert (after.argmax(1) == truth).sum() > (before.argmax(1) == truth).sum()
@@ -114,7 +114,7 @@ def test_another_architecture_learns_the_classes_that_are_shown(teacher, digit_m
     with pytest.warns(UserWarning, match="hardly show 4"):
         photos = [each for each, label in zip(PHOTOS, answers, strict=True) if label != "4"]
         learn = distil(teacher, photos, str(digit_model), size=24, epochs=3, device="cpu")
-    assert classifier_of(learn).example().shape == (1, 3, 24, 24) and accuracy(learn, "012356789") > 70
+    assert network_of(learn).example().shape == (1, 3, 24, 24) and accuracy(learn, "012356789") > 70
     with pytest.raises(MVCNError, match="hardly show 2, 3"):
         distil(teacher, [each for each, label in zip(PHOTOS, answers, strict=True) if label < "2"], "resnet12")
 
@@ -183,7 +183,7 @@ def test_a_stopped_command_goes_on_without_the_teacher_as_if_it_had_not_stopped(
 def test_a_cancelled_run_keeps_its_finished_epochs(teacher, tmp_path, capsys, finished):
     epochs = []
     watch = type("Watch", (distillation.Callback,), {"before_batch": lambda self: epochs.append(self.epoch)})
-    train = partial(distillation.train_student, classifier_of(teacher), FEW, epochs=2)
+    train = partial(distillation.train_student, network_of(teacher), FEW, epochs=2)
     with pytest.raises(MVCNError, match=r"^it was cancelled$"):
         train(checkpoint=tmp_path / "checkpoint", cbs=[watch()], should_stop=lambda: finished in epochs)
     assert epochs.count(finished) == 1

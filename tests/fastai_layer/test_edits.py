@@ -25,7 +25,7 @@ from mvcn_fast import (
     rename_classes,
     save_classifier,
 )
-from mvcn_fast._fastai.view import carried, classifier_of
+from mvcn_fast._fastai.view import carried, network_of
 
 PHOTOS = [photo(name, 99) for name in COLOURS]
 
@@ -37,7 +37,7 @@ def logits(learn):
 
 
 def head(learn):
-    return classifier_of(learn).with_head_found().head
+    return network_of(learn).with_head_found().head
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_removing_what_was_added_gives_back_the_original_head(kind, second, colo
     folder = save_classifier(remove_classes(grown, ["007", "white"]), tmp_path / "model")
     original, back = load_classifier(base, device="cpu", **options), load_classifier(folder, device="cpu")
     assert all(map(torch.equal, head(back), head(original))) and list(back.dls.vocab) == OLD
-    assert torch.equal(logits(grown), before) and not classifier_of(back).second_width
+    assert torch.equal(logits(grown), before) and not network_of(back).second_width
     assert carried(back).memory.counts.tolist() == [4] * 3 if second else not list(folder.rglob("statistics.tensors"))
 
 

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 from mvcn_fast import MVCNError, add_classes, evaluate, load_classifier, remove_classes, save_classifier
 from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._fastai.view import network_of
 
 pytestmark = pytest.mark.filterwarnings("error:.*(no longer remembers|needs them again)")
 
@@ -36,7 +36,7 @@ def second(tmp_path_factory):
 
 
 def opened(model):
-    return classifier_of(load_classifier(model, device="cpu")).with_head_found()
+    return network_of(load_classifier(model, device="cpu")).with_head_found()
 
 
 def keeps_original_rows(model, base):

@@ -21,11 +21,11 @@ from mvcn_fast import (
     rename_classes,
     save_classifier,
 )
-from mvcn_fast._fastai.view import classifier_of
+from mvcn_fast._fastai.view import network_of
 from mvcn_fast._model import text_half
 from mvcn_fast._model.adapters.image_text_models import TEXT_HALVES
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*familiarity")
 
@@ -47,7 +47,7 @@ def base(colours, tmp_path_factory):
 @pytest.fixture
 def knows_colours(whole, monkeypatch):
     """Random weights know no word. This text half embeds one that ends in a colour as a photo of that colour."""
-    backbone, usual = open_classifier(whole).with_head_found(), text_half._Encoder.__call__
+    backbone, usual = open_network(whole).with_head_found(), text_half._Encoder.__call__
     rows = dict(zip(COLOURS, plain_features(backbone, [photo(name, 50) for name in COLOURS]), strict=True))
 
     def embed(encoder, prompts):
@@ -58,7 +58,7 @@ def knows_colours(whole, monkeypatch):
 
 
 def opened(model):
-    return classifier_of(load_classifier(model, device="cpu")).with_head_found()
+    return network_of(load_classifier(model, device="cpu")).with_head_found()
 
 
 def described(model):

@@ -22,7 +22,7 @@ from torchvision import models
 
 from mvcn_fast import MVCNError, add_classes, classify
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is assumed", "ignore::FutureWarning")
 
@@ -62,7 +62,7 @@ def test_what_timms_trainer_writes_needs_only_labels(tmp_path, arch, size, built
     timm.utils.CheckpointSaver(raw, optimizer, args, ema, checkpoint_dir=str(tmp_path)).save_checkpoint(0, 50.0)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*is assumed")
-        opened = assert_same(open_classifier(tmp_path / "model_best.pth.tar", vocab=OLD), ema)
+        opened = assert_same(open_network(tmp_path / "model_best.pth.tar", vocab=OLD), ema)
     theirs = timm.data.create_transform(**timm.data.resolve_data_config(vars(args), model=ema))
     torch.testing.assert_close(opened.preprocessing(photo("red")), theirs(photo("red")))
 
@@ -81,16 +81,16 @@ def test_what_timms_trainer_writes_needs_only_labels(tmp_path, arch, size, built
 )
 def test_the_weights_are_found_in_any_trainers_checkpoint(tmp_path, checkpoint):
     file = saved(checkpoint(model := resnet()), tmp_path / "last.ckpt")
-    assert_same(open_classifier(file, arch="test_resnet", vocab=OLD), model)
+    assert_same(open_network(file, arch="test_resnet", vocab=OLD), model)
 
 
 def test_a_noted_or_built_size_is_used(tmp_path):
     file = saved({"state_dict": resnet().state_dict(), "hyper_parameters": {"img_size": 40}}, tmp_path / "last.ckpt")
-    assert open_classifier(file, arch="test_resnet", vocab=OLD).example().shape[-1] == 40
-    assert open_classifier(file, arch="test_resnet", vocab=OLD, size=24).example().shape[-1] == 24
+    assert open_network(file, arch="test_resnet", vocab=OLD).example().shape[-1] == 40
+    assert open_network(file, arch="test_resnet", vocab=OLD, size=24).example().shape[-1] == 24
     for is_dynamic in (False, True):
         model = timm.create_model("test_vit", num_classes=3, img_size=48, dynamic_img_size=is_dynamic)
-        assert open_classifier(model, vocab=OLD).example().shape[-1] == 48
+        assert open_network(model, vocab=OLD).example().shape[-1] == 48
 
 
 @pytest.mark.parametrize("arch", ["googlenet", "inception_v3"])
@@ -101,9 +101,9 @@ def test_torchvisions_transform_input_is_kept_and_saved(tmp_path, arch):
         if isinstance(part, nn.Conv2d):
             nn.init.kaiming_normal_(part.weight)  # or the input hardly reaches the output
     with pytest.warns(UserWarning, match="transform_input=True"):
-        opened = open_classifier(weights_file(model, tmp_path / "best.pth"), arch=arch, vocab=OLD, size=80)
+        opened = open_network(weights_file(model, tmp_path / "best.pth"), arch=arch, vocab=OLD, size=80)
     save_folder(assert_same(opened, model), tmp_path / "model")
-    assert_same(open_classifier(tmp_path / "model"), model)
+    assert_same(open_network(tmp_path / "model"), model)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_torchvisions_transform_input_is_kept_and_saved(tmp_path, arch):
 def test_weights_with_a_replaced_head_open(tmp_path, arch, make, path, head):
     (model := make(arch)).set_submodule(path, head)
     file = weights_file(settled(model), tmp_path / "best.pth")
-    save_folder(assert_same(open_classifier(file, arch=arch, vocab=OLD, size=32), model), tmp_path / "model")
+    save_folder(assert_same(open_network(file, arch=arch, vocab=OLD, size=32), model), tmp_path / "model")
 
 
 def two_layers():
@@ -131,7 +131,7 @@ def two_layers():
 )
 def test_weights_with_layers_of_the_users_own_are_refused_for_that(tmp_path, make):
     with pytest.raises(MVCNError, match=r"layers of your own \((fc\.0|out)\.weight\).*save it whole"):
-        open_classifier(weights_file(make(), tmp_path / "best.pth"), arch="test_resnet", vocab=OLD)
+        open_network(weights_file(make(), tmp_path / "best.pth"), arch="test_resnet", vocab=OLD)
 
 
 def without_its_pool():
@@ -147,8 +147,8 @@ def grey_layers():
 def test_a_whole_pickled_model_is_that_model(tmp_path, make):
     file = saved(model := make(), tmp_path / "whole.pt")
     with pytest.raises(MVCNError, match="--trust-pickle"):
-        open_classifier(file, vocab=OLD)
-    opened = open_classifier(file, arch="test_resnet", vocab=OLD, size=16, trust_pickle=True)
+        open_network(file, vocab=OLD)
+    opened = open_network(file, arch="test_resnet", vocab=OLD, size=16, trust_pickle=True)
     save_folder(assert_same(opened, model), tmp_path / "model")
 
 
@@ -158,7 +158,7 @@ def test_torchscript_predicts_and_with_its_architecture_takes_classes(colours, t
     )
     options, out = ["--labels", ",".join(OLD), "--size", 32, "--trust-pickle"], ["-o", tmp_path / "out", "--views", 1]
     assert "TorchScript" in mvcn("predict", file, colours / "new", *options[:-1], fails=True)
-    opened = open_classifier(file, vocab=OLD, size=32, trust_pickle=True)
+    opened = open_network(file, vocab=OLD, size=32, trust_pickle=True)
     torch.testing.assert_close(opened.network(opened.example()), model(opened.example()).log_softmax(1))
     assert len(mvcn("predict", file, colours / "later", *options, "--json")) == 4
     assert "TorchScript" in mvcn("add", file, colours / "new", *options, *out, fails=True)
@@ -190,7 +190,7 @@ def test_a_final_softmax_is_applied_once(colours, end):
     plain, files = layers(), sorted((colours / "old").glob("*/*"))
     plain[-1].weight.data *= 20
     model, dls = end(nn.Sequential(*plain)), loaders(colours / "old", vision.Resize(16))
-    opened = open_classifier(model, vocab=OLD, transform=TO_TENSOR)
+    opened = open_network(model, vocab=OLD, transform=TO_TENSOR)
     torch.testing.assert_close(opened.network(opened.example()).softmax(1), plain(opened.example()).softmax(1))
     wanted = probabilities(vision.Learner(dls, plain), files)
     torch.testing.assert_close(probabilities(vision.Learner(dls, model), files), wanted)
@@ -204,17 +204,17 @@ def test_one_logit_is_two_classes(tmp_path, ending):
     model.fc = nn.Sequential(model.fc, *ending)
     for source, hints in [(model, {}), (weights_file(model, tmp_path / "best.pth"), {"arch": "test_resnet"})]:
         with pytest.raises(MVCNError, match="name both"):
-            open_classifier(source, vocab=["faulty"], **hints)
-        save_folder(open_classifier(source, vocab=["good", "faulty"], **hints), tmp_path / "model", overwrite=True)
-        opened = open_classifier(tmp_path / "model")
+            open_network(source, vocab=["faulty"], **hints)
+        save_folder(open_network(source, vocab=["good", "faulty"], **hints), tmp_path / "model", overwrite=True)
+        opened = open_network(tmp_path / "model")
         wanted = model(opened.example()) if ending else model(opened.example()).sigmoid()
         torch.testing.assert_close(opened.network(opened.example()).softmax(1)[:, 1:], wanted)
 
 
 def test_our_own_model_of_one_class_still_opens(tmp_path, mvcn):
-    save_folder(open_classifier(resnet(), vocab=OLD), tmp_path / "model")
+    save_folder(open_network(resnet(), vocab=OLD), tmp_path / "model")
     mvcn("keep", tmp_path / "model", "red", "-o", tmp_path / "red")
-    assert list(open_classifier(tmp_path / "red").classes.names) == ["red"]
+    assert list(open_network(tmp_path / "red").classes.names) == ["red"]
 
 
 def export_beside_its_module(photos, path, **uses):

@@ -9,7 +9,7 @@ from mvcn_fast import MVCNError  # noqa: E402
 from mvcn_fast._model.adapters.timm_models import timm_classes  # noqa: E402
 from mvcn_fast._model.card import write_card  # noqa: E402
 from mvcn_fast._model.classes import Classes, named_classes  # noqa: E402
-from mvcn_fast._model.opening import open_classifier  # noqa: E402
+from mvcn_fast._model.opening import open_network  # noqa: E402
 
 
 @pytest.fixture(scope="module")
@@ -58,5 +58,5 @@ def test_a_vocabulary_may_repeat_and_need_not_be_text():
 def test_the_model_card_shows_names_as_text(tmp_path):
     classes = Classes(["old", "<b>[x](y)\n# z"], added=[1])
     (tmp_path / "config.json").write_text('{"architecture": "resnet18"}')
-    write_card(replace(open_classifier("test_resnet", pretrained=False), classes=classes), tmp_path, tmp_path)
+    write_card(replace(open_network("test_resnet", pretrained=False), classes=classes), tmp_path, tmp_path)
     assert "- &#60;b&#62;&#91;x&#93;&#40;y&#41; &#35; z\n" in (tmp_path / "README.md").read_text()

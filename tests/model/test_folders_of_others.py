@@ -16,7 +16,7 @@ from tiny_models import OLD, processor, timm_model, transformers_folder, transfo
 from mvcn_fast import MVCNError
 from mvcn_fast._model.card import _is_unedited
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 STORED = Path(__file__).parent.parent / "stored"
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 46807446\n"
@@ -25,8 +25,8 @@ POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\ns
 @pytest.fixture(params=["timm", "transformers"])
 def ours(request, tmp_path):
     base = timm_model() if request.param == "timm" else transformers_folder(tmp_path / "base")
-    save_folder(open_classifier(base, vocab=OLD), tmp_path / "ours")
-    save_folder(open_classifier(tmp_path / "ours"), tmp_path / "ours", overwrite=True)
+    save_folder(open_network(base, vocab=OLD), tmp_path / "ours")
+    save_folder(open_network(tmp_path / "ours"), tmp_path / "ours", overwrite=True)
     return tmp_path / "ours"
 
 
@@ -79,7 +79,7 @@ def test_our_folder_opens_after_further_training_in_transformers(ours, place):
         parameter.data = parameter.data + 0.01
     model.save_pretrained(tuned := ours.with_name(place))
     transformers.AutoImageProcessor.from_pretrained(ours).save_pretrained(tuned)
-    opened = open_classifier(tuned)
+    opened = open_network(tuned)
     assert list(opened.classes.names) == OLD
     torch.testing.assert_close(opened.network(opened.example()), model(opened.example()).logits)
 
@@ -95,26 +95,26 @@ def test_our_folder_opens_after_further_training_in_transformers(ours, place):
 def test_what_became_of_the_weights_is_named(ours, change, message):
     (ours / "model.safetensors").write_bytes(change((ours / "model.safetensors").read_bytes()))
     with pytest.raises(MVCNError, match=message):
-        open_classifier(ours)
+        open_network(ours)
 
 
 def test_a_pointer_that_is_not_needed_does_no_harm(ours):
     (ours / "pytorch_model.bin").write_text(POINTER)
-    assert list(open_classifier(ours).classes.names) == OLD
+    assert list(open_network(ours).classes.names) == OLD
 
 
 def test_a_trainers_output_folder_points_to_a_checkpoint(tmp_path):
     transformers_folder(tmp_path / "checkpoint-500")
     with pytest.raises(MVCNError, match=r"no config\.json.*checkpoint-500"):
-        open_classifier(tmp_path)
+        open_network(tmp_path)
 
 
 def test_a_timm_folder_with_a_bin_or_an_unknown_architecture_is_not_called_damaged(tmp_path):
     save_for_hf(model := timm_model(), tmp_path, safe_serialization=False)
     with pytest.raises(MVCNError, match="--trust-pickle"):
-        open_classifier(tmp_path)
-    opened = open_classifier(tmp_path, trust_pickle=True)
+        open_network(tmp_path)
+    opened = open_network(tmp_path, trust_pickle=True)
     torch.testing.assert_close(opened.network(opened.example()), model(opened.example()))
     (tmp_path / "config.json").write_text('{"architecture": "of_next_year"}')
     with pytest.raises(MVCNError, match="does not know the architecture"):
-        open_classifier(tmp_path)
+        open_network(tmp_path)

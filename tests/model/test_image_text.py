@@ -20,7 +20,7 @@ from mvcn_fast import MVCNError, add_classes, export_onnx
 from mvcn_fast._model import published
 from mvcn_fast._model.adapters.image_text_models import TEXT_HALVES
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.preprocessing import probe_image
 from mvcn_fast._model.second_backbone import with_second_backbone
 from mvcn_fast._model.text_half import download_size, embed_texts, text_source
@@ -56,7 +56,7 @@ def features(classifier, images):
 
 def joined(second):
     return with_second_backbone(
-        open_classifier(layers(), vocab=OLD, transform=TO_TENSOR), open_classifier(second, named=False)
+        open_network(layers(), vocab=OLD, transform=TO_TENSOR), open_network(second, named=False)
     )
 
 
@@ -69,7 +69,7 @@ def test_features_and_names_are_the_models_own_embeddings(whole, as_object):
         tokens = processor(text=prompts, return_tensors="pt", **padding)
         wanted = model(**tokens, **processor.image_processor(photo, return_tensors="pt"))
 
-    backbone = open_classifier(model if as_object else whole)
+    backbone = open_network(model if as_object else whole)
     assert not backbone.classes.names and hasattr(model, "text_model")
     assert not [name for name in backbone.network.state_dict() if "text" in name]
     found = features(backbone, backbone.preprocessing(photo)[None])
@@ -87,19 +87,19 @@ def test_a_saved_model_holds_no_path_and_asks_for_its_text_half(whole, tmp_path)
     assert not any(whole.name.encode() in content for content in stored)
 
     TEXT_HALVES.clear()
-    again, images = open_classifier(tmp_path / "model"), torch.randn(2, 3, 16, 16)
+    again, images = open_network(tmp_path / "model"), torch.randn(2, 3, 16, 16)
     assert torch.equal(features(again, images), features(model, images))
     assert torch.equal(pickle.loads(stored[0]).second(images), model.network.second(images))
     assert text_source(again.network) is not None
     with pytest.raises(MVCNError, match="give the whole model again"):
         embed_texts(again.network, NAMES)
-    assert with_second_backbone(again, open_classifier(whole)) is again
+    assert with_second_backbone(again, open_network(whole)) is again
     assert torch.equal(embed_texts(again.network, NAMES), names)
 
 
 def test_a_base_given_again_gains_no_second_backbone(whole):
-    base = open_classifier(whole)
-    assert with_second_backbone(base, open_classifier(whole)) is base
+    base = open_network(whole)
+    assert with_second_backbone(base, open_network(whole)) is base
 
 
 @pytest.mark.parametrize("role", ["base", "second"])
@@ -120,8 +120,8 @@ def test_a_grown_model_gives_its_scores_from_onnx_and_from_a_pickle(role, colour
 
 def test_many_names_are_embedded_as_each_alone(whole):
     names = [f"item {number % 990}" for number in range(1000)]
-    rows = embed_texts(open_classifier(whole).network, names)
-    alone = open_classifier(transformers.AutoModel.from_pretrained(whole)).network
+    rows = embed_texts(open_network(whole).network, names)
+    alone = open_network(transformers.AutoModel.from_pretrained(whole)).network
     assert len(rows) == 1000 and embed_texts(alone, []).shape == (0, rows.shape[1])
     torch.testing.assert_close(rows[[989]], embed_texts(alone, [names[989]]))
 
@@ -134,14 +134,14 @@ def test_a_folder_without_its_tokenizer_gives_no_made_up_rows(tmp_path):
     for file in image_text_folder(tmp_path, "CLIPModel").glob("tokenizer*"):
         file.unlink()
     with pytest.raises(MVCNError, match=r"tokenizer.* is missing"):
-        embed_texts(open_classifier(tmp_path).network, NAMES)
+        embed_texts(open_network(tmp_path).network, NAMES)
 
 
-def test_a_trained_classifier_of_transformers_keeps_its_own_features(tmp_path):
+def test_a_trained_network_of_transformers_keeps_its_own_features(tmp_path):
     model = transformers.SiglipForImageClassification.from_pretrained(image_text_folder(tmp_path / "whole"))
     model.save_pretrained(tmp_path / "trained")
     transformers.AutoImageProcessor.from_pretrained(tmp_path / "whole").save_pretrained(tmp_path / "trained")
-    trained, images = open_classifier(tmp_path / "trained"), torch.randn(2, 3, 16, 16)
+    trained, images = open_network(tmp_path / "trained"), torch.randn(2, 3, 16, 16)
     torch.testing.assert_close(trained.network(images), model(images).logits)
     assert text_source(trained.network) is None
 
@@ -153,16 +153,16 @@ def test_a_hub_name_survives_saving_and_offline_a_folder_stands_in(hub_cache, tm
     (hub_cache / "model.safetensors").unlink()
     TEXT_HALVES.clear()
 
-    again = open_classifier(tmp_path / "model")
+    again = open_network(tmp_path / "model")
     assert (text_source(again.network), download_size("siglip")) == (SIGLIP, None)
     with pytest.raises(MVCNError, match=f"text half of {SIGLIP}.*--second-backbone.*hf download"):
         embed_texts(again.network, NAMES)
-    assert len(embed_texts(with_second_backbone(again, open_classifier(tmp_path / "copy")).network, NAMES)) == 3
+    assert len(embed_texts(with_second_backbone(again, open_network(tmp_path / "copy")).network, NAMES)) == 3
 
 
 def test_a_folder_wins_over_a_short_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = open_classifier(str(image_text_folder(tmp_path / "dinov2").name)).network
+    network = open_network(str(image_text_folder(tmp_path / "dinov2").name)).network
     assert (text_source(network), download_size("dinov2")) == (str(tmp_path / "dinov2"), 0)
 
 

@@ -20,7 +20,7 @@ from tiny_models import OLD, TO_TENSOR, processor, timm_model, transformers_fold
 from mvcn_fast import MVCNCallback, MVCNError, add_classes, load_classifier, novel_learner, save_classifier
 from mvcn_fast._model import published
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 
 def assert_the_pipeline_agrees(learn, folder, tolerance=1e-4):
@@ -102,7 +102,7 @@ def test_a_hub_name_that_gives_nothing_is_named(monkeypatch):
 
 
 def assert_same_logits(source, model, **hints):
-    opened = open_classifier(source, **hints)
+    opened = open_network(source, **hints)
     torch.testing.assert_close(opened.network(opened.example()), model(opened.example()).logits, atol=1e-5, rtol=0)
     return opened
 
@@ -127,7 +127,7 @@ def test_a_hub_model_with_only_a_bin_reaches_no_library_without_trust(tmp_path, 
     monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", pytest.fail)
     monkeypatch.setattr("timm.create_model", pytest.fail)
     with pytest.raises(MVCNError, match="--trust-pickle"):
-        open_classifier("owner/private")
+        open_network("owner/private")
 
 
 def test_a_trusted_bin_opens_with_the_conversion_switched_off(tmp_path, monkeypatch, mvcn):
@@ -159,7 +159,7 @@ def test_a_grey_model_takes_classes(colours, tmp_path, given):
     own = transformers.ViTImageProcessor(size={"height": 16, "width": 16}, image_mean=[0.4], image_std=[0.2])
     model.save_pretrained(tmp_path / "base"), own.save_pretrained(tmp_path / "base")
     base, hints = (tmp_path / "base", {}) if given == "folder" else (model, {"transform": own})
-    grown = open_classifier(save_classifier(add_classes(base, colours / "new", views=1, **hints), tmp_path / "out"))
+    grown = open_network(save_classifier(add_classes(base, colours / "new", views=1, **hints), tmp_path / "out"))
     wanted = own(photo("red").convert("L"), return_tensors="pt")["pixel_values"][0]
     assert len(grown.classes.names) == 5 and torch.equal(grown.preprocessing(photo("red")), wanted)
 
@@ -171,11 +171,11 @@ def test_a_head_that_was_replaced_by_hand_is_never_dropped(tmp_path):
     model.save_pretrained(tmp_path)
     assert_same_logits(tmp_path, model, vocab=["a", "b"])
     with pytest.raises(MVCNError, match="does not name its classes"):
-        open_classifier(tmp_path)
+        open_network(tmp_path)
     model.classifier = torch.nn.Sequential(torch.nn.Linear(12, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
     model.save_pretrained(tmp_path)
     with pytest.raises(MVCNError, match="head of its own making"):
-        open_classifier(tmp_path)
+        open_network(tmp_path)
 
 
 def with_lora(base, **labels):
@@ -207,13 +207,13 @@ def test_a_lora_adapter_with_other_classes_asks_for_their_names(tmp_path, monkey
     model.save_pretrained(tuned := tmp_path / "tuned")
     assert_same_logits(tuned, model, vocab=["a", "b"])
     with pytest.raises(MVCNError, match="does not name its classes"):
-        open_classifier(tuned)
+        open_network(tuned)
     base.rename(tmp_path / "moved")
     with pytest.raises(MVCNError, match="only an adapter"):
-        open_classifier(tuned)
+        open_network(tuned)
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(MVCNError, match="pip install peft"):
-        open_classifier(tuned)
+        open_network(tuned)
 
 
 def test_a_hub_model_keeps_its_labels_and_is_scored_by_wordnet_id(shared_data, tmp_path, mvcn):

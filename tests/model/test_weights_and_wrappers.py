@@ -16,7 +16,7 @@ from torchvision import models
 
 from mvcn_fast import MVCNCallback, MVCNError, add_classes, evaluate, load_classifier, novel_learner, save_classifier
 from mvcn_fast._data.names import read_names
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 
 def assert_same_logits(network, model):
@@ -143,11 +143,11 @@ def test_four_channels_work_with_a_transform_that_supplies_them(colours):
     "name", ["vit_pe_core_tiny_patch16_384.fb", "resnet50_clip.openai", "vit_small_patch16_224.dino"]
 )
 def test_a_published_embedding_is_not_taken_for_classes(name):
-    assert not open_classifier(name, pretrained=False).classes.names
+    assert not open_network(name, pretrained=False).classes.names
 
 
 def test_torchvision_by_name_has_imagenets_classes():
-    classes = open_classifier("torchvision:squeezenet1_1", pretrained=False).classes
+    classes = open_network("torchvision:squeezenet1_1", pretrained=False).classes
     assert classes.names[0] == "tench" and len(classes.names) == 1000
 
 

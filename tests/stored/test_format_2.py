@@ -16,11 +16,11 @@ from colours import COLOURS, write_photos
 from stored_models import assert_as_stored, exported_again, opened, probabilities
 
 from mvcn_fast import add_classes, novel_learner, remove_classes
-from mvcn_fast._fastai.view import carried, classifier_of
+from mvcn_fast._fastai.view import carried, network_of
 from mvcn_fast._model.classes import Change
 from mvcn_fast._model.files import read_tensors
 from mvcn_fast._model.migration import with_statistics
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 
 FOLDERS, EXPORTS = Path(__file__).with_name("format_2"), Path(__file__).with_name("ea1357b")
 EXPECTED = {
@@ -65,7 +65,7 @@ def test_kept_photos_are_solved_again_as_if_they_were_given_today(name, colours,
 
 
 def test_a_revision_is_undone_before_the_head_is_solved_again():
-    model = open_classifier(FOLDERS / "two_backbones")
+    model = open_network(FOLDERS / "two_backbones")
     original, width = model.memory.original, model.memory.own_width
     assert model.head.weight[:3, width:].any() and not original.weight[:, width:].any()
     assert torch.equal(original.weight[:3, :width], model.head.weight[:3, :width])
@@ -73,7 +73,7 @@ def test_a_revision_is_undone_before_the_head_is_solved_again():
 
 
 def test_a_past_of_several_changes_survives():
-    model = open_classifier(EXPORTS / "with_a_past")
+    model = open_network(EXPORTS / "with_a_past")
     assert [change.action for change in model.history] == ["add", "add", "extend", "merge"]
     assert solved_again(model) == [*NEW, "white"] and model.memory.counts.tolist() == [0, 0, 4, 4, 4]
 
@@ -92,7 +92,7 @@ def test_a_class_that_lost_photos_counts_as_an_original_one(name, loss, colours)
     model = with_statistics(replace(model, memory=None), statistics)
     assert solved_again(model) == NEW[1:]
     grown = add_classes(model, colours / "later", revise_old=False, device="cpu")
-    head = classifier_of(grown).with_head_found().head
+    head = network_of(grown).with_head_found().head
     assert torch.equal(head.weight[row], model.head.weight[row]) and head.weight.isfinite().all()
 
 

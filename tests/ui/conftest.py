@@ -21,7 +21,7 @@ from torch import nn
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.features import stream_plain
 from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import session
 from mvcn_fast._ui.general_model import needs_one
 from mvcn_fast._ui.listening import listener
@@ -135,7 +135,7 @@ def models(tmp_path_factory):
         directions = F.normalize(torch.randn(64, 3, generator=torch.Generator().manual_seed(seed)))
         layers[0].load_state_dict({"weight": 6 * directions[..., None, None], "bias": -3 * directions.sum(1) - 1})
         hints = {"vocab": tiny_models.OLD, "transform": tiny_models.TO_TENSOR}
-        classifier = open_classifier(nn.Sequential(*layers), **hints).with_head_found()
+        classifier = open_network(nn.Sequential(*layers), **hints).with_head_found()
         means = torch.cat(list(stream_plain(classifier, [photo(colour, 99) for colour in tiny_models.OLD], "")))
         weight = 4 * means / means.square().sum(1, keepdim=True)
         save_folder(replace(classifier, head=Head(weight, torch.zeros(3))), root / name)
@@ -145,8 +145,8 @@ def models(tmp_path_factory):
 @pytest.fixture
 def backbone(models, monkeypatch):
     """The name of a model without classes."""
-    network, real = open_classifier(models / "base").network[:-1], Source.open
-    bare = open_classifier(network, vocab=[], transform=tiny_models.TO_TENSOR).with_head_found()
+    network, real = open_network(models / "base").network[:-1], Source.open
+    bare = open_network(network, vocab=[], transform=tiny_models.TO_TENSOR).with_head_found()
     monkeypatch.setattr(Source, "open", lambda self, **options: bare if self.model == "bare" else real(self, **options))
     return "bare"
 

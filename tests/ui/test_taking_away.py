@@ -15,7 +15,7 @@ from colours import photo
 from PIL import Image
 
 from mvcn_fast._model.features import plain_features
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import exporting, outcome
 
 ODD_NAMES = ["-rf $(x) 'a\"; b", "=cmd|../x, <b>"]
@@ -154,7 +154,7 @@ def test_a_model_that_changed_meanwhile_is_not_saved_over(serve, models, colours
     mvcn("add", base, colours / "new", "-o", base, "--overwrite")
     with refused("was changed outside this page"):
         page.fetch("/api/save", {"folder": "mine", "overwrite": True})
-    assert "white" in open_classifier(base).classes.names and not (tmp_path / "work/original").exists()
+    assert "white" in open_network(base).classes.names and not (tmp_path / "work/original").exists()
 
 
 def test_the_work_goes_on_from_its_copy_when_the_saved_model_changes(serve, models, colours, mvcn, refused, tmp_path):
@@ -180,10 +180,10 @@ def test_a_saved_model_remembers_no_removed_class_and_on_request_nothing(serve, 
     page.step("remove", classes=["pink", "red"])
     page.settled()
     whole, bare = (page.fetch("/api/save", {"folder": str(memory), "memory": memory}) for memory in (True, False))
-    model = open_classifier(whole["saved"]).with_head_found()
+    model = open_network(whole["saved"]).with_head_found()
     kept = [photo("white", index) for index in (0, 1, 2, 3, 8, 9)]
     assert len(model.memory.labels) == 6 and (model.memory.find(plain_features(model, kept)) >= 0).all()
-    assert open_classifier(bare["saved"]).memory is None
+    assert open_network(bare["saved"]).memory is None
     assert shlex.split(whole["serve"]) == ["mvcn", "serve", whole["saved"]]
 
 
@@ -237,7 +237,7 @@ def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, re
     made = page.fetch("/api/distil", {"folder": "quick"})
     assert made["sizes"][0] < made["sizes"][1] and min(made["speeds"]) > 0
     assert made["agreement"] > 50 and made["photos"] > 5 and made["unshown"] == ["green"]
-    assert not open_classifier(made["saved"]).second_width
+    assert not open_network(made["saved"]).second_width
     with refused("is taken"):
         page.fetch("/api/distil", {"folder": "quick"})
 

@@ -11,7 +11,7 @@ import tiny_models
 from colours import photo
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.opening import open_classifier
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import source, stored_features, worker
 from mvcn_fast._ui.workspace import Workspace
 
@@ -227,12 +227,12 @@ def test_a_workspace_refuses_a_model_with_other_classes(serve, models, tmp_path)
 
 
 def test_a_model_that_does_not_resize_takes_photos_of_one_size(serve, models, monkeypatch):
-    network = open_classifier(models / "base").network
-    model = open_classifier(network, vocab=tiny_models.OLD, transform=tiny_models.TO_TENSOR.transforms[-1])
+    network = open_network(models / "base").network
+    model = open_network(network, vocab=tiny_models.OLD, transform=tiny_models.TO_TENSOR.transforms[-1])
     monkeypatch.setattr(source, "open_any", lambda *_, **__: model)
     page = serve()
     page.add("teach", "pink")
     photo("pink").resize((30, 30)).save(file := io.BytesIO(), "PNG")
     assert "48 x 40 pixels" in page.drop("unsorted", {"small.png": file.getvalue()})[1]["small.png"]
     page.settled()
-    assert open_classifier(page.fetch("/api/save", {"folder": "saved"})["saved"]).photo_size == (48, 40)
+    assert open_network(page.fetch("/api/save", {"folder": "saved"})["saved"]).photo_size == (48, 40)
