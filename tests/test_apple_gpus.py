@@ -11,8 +11,7 @@ from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
 from mvcn_fast._fastai import loaders
-from mvcn_fast._model.features import Features
-from mvcn_fast._model.fit import Fit
+from mvcn_fast._model.backbone import Backbone
 
 NAMED = {"vocab": OLD, "transform": TO_TENSOR}
 
@@ -31,13 +30,8 @@ class Limited(torch.Tensor):
 
 @pytest.mark.parametrize("second", [False, True])
 def test_adding_extending_and_correcting_need_no_float64_or_cholesky_solve(colours, tmp_path, monkeypatch, second):
-    usual = Fit.__init__
-
-    def on_limited_features(fit, begun, recipe, photos, new, old, unlabelled):
-        new, old = (Features(each.views.as_subclass(Limited), each.labels) for each in (new, old))
-        usual(fit, begun, recipe, photos, new, old, unlabelled.as_subclass(Limited))
-
-    monkeypatch.setattr(Fit, "__init__", on_limited_features)
+    usual = Backbone.features
+    monkeypatch.setattr(Backbone, "features", lambda *arguments: usual(*arguments).as_subclass(Limited))
     torch.manual_seed(0)
     options = {"second_backbone": timm_model(0), "unlabelled": colours, "revise_old": True} if second else {}
     learn = add_classes(layers(), colours / "new", base_data=colours / "old", device="cpu", **NAMED, **options)

@@ -9,9 +9,10 @@ import mvcn_fast
 ROOT = Path(mvcn_fast.__file__).parent
 # Each layer's modules, and the libraries that it is the first to use.
 LAYERS = [
-    {"_data", "_errors", "_intervals", "_presets", "_progress"},
+    {"_data", "_errors", "_hints", "_intervals", "_presets", "_progress"},
     {"_ops", "_head", "_devices", "ops", "recipes", "torch"},
     {"_model", "resnet12", "_old_exports", "exports", "timm", "torchvision", "transformers"},
+    {"classifier"},
     {"_fastai", "fastai", "fasttransform"},
     {"_benchmark", "_cli", "_serve", "_ui", "benchmark", "plots", "__main__", "fastapi", "starlette", "uvicorn"},
 ]

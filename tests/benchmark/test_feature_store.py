@@ -7,8 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from mvcn_fast import MVCNError
-from mvcn_fast._benchmark import feature_store
+from mvcn_fast import Classifier, MVCNError
+from mvcn_fast._benchmark.feature_store import stored_views
+from mvcn_fast._model import feature_store
 from mvcn_fast._model.opening import open_network
 
 
@@ -25,13 +26,12 @@ def model(colour_model):
 @pytest.fixture
 def extract(model, tmp_path, monkeypatch):
     """Returns the features, and how many inputs the model saw. The seven images make three entries."""
-    monkeypatch.setattr(feature_store, "_ENTRY_IMAGES", 3)
+    monkeypatch.setattr(feature_store, "_AT_ONCE", 3)
 
     def run(images, *options):
-        classifier = open_network(model)
-        store, seen = feature_store.FeatureStore(classifier, torch.device("cpu"), tmp_path / "cache"), []
-        with classifier.network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
-            return store.features(images, *options), sum(seen)
+        backbones, seen = Classifier.load(model, device="cpu").backbones, []
+        with backbones[0].network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
+            return stored_views(backbones, tmp_path / "cache", images, *options), sum(seen)
 
     return run
 
@@ -54,7 +54,7 @@ def test_a_second_run_reads_the_cache_also_after_the_files_move(extract, files, 
 def test_the_key_covers_files_weights_preprocessing_and_views(extract, model, files):
     extract(files, 2)
     Image.open(files[4]).rotate(90).save(files[4])
-    assert extract(files, 2)[1] == 2 * 3
+    assert extract(files, 2)[1] == 2
     assert extract(files, 2, "paper")[1] == 2 * 7
     assert extract(files, 1)[1] == 7
     model.bn1.running_mean[0] += 1

@@ -15,7 +15,7 @@ pytest.importorskip("fastai")
 import timm
 from PIL import Image
 
-from mvcn_fast import MVCNError, add_classes, classify, evaluate, load_classifier, rename_classes, save_classifier
+from mvcn_fast import Classifier, MVCNError, add_classes, classify, evaluate, load_classifier, rename_classes, save_classifier
 from mvcn_fast._cli.app import main
 from mvcn_fast._data.answers import Sorter
 from mvcn_fast._data.samples import Crop
@@ -162,21 +162,13 @@ def test_the_intervals_are_wilsons(model, held_out):
             assert abs(share - end) == pytest.approx(1.96 * np.sqrt(end * (1 - end) / photos), abs=1e-3)
 
 
-def test_photos_that_the_model_remembers_are_left_out(model, digit_model, held_out, mvcn, monkeypatch):
-    whole, predict, is_remembered = (
-        evaluate(model, held_out),
-        evaluation.predict,
-        lambda photo: photo.parent.name == "7",
-    )
-
-    def remembering(classifier, photos, *options):
-        answers = predict(classifier, photos, *options)
-        return [each._replace(remembered=is_remembered(photo)) for photo, each in zip(photos, answers, strict=True)]
-
-    monkeypatch.setattr(evaluation, "predict", remembering)
+def test_photos_that_the_model_remembers_are_left_out(model, digit_model, held_out, mvcn, tmp_path):
+    whole, seen = evaluate(model, held_out), [file for folder in held_out for file in folder.rglob("7/*.png")]
+    taught = Classifier.load(model).add({"7": seen[:3]}, extend=True, unlabelled=seen[3:])
+    whole_base, model = taught.evaluate(held_out).base, taught.save(tmp_path / "taught")
     sevens = next(row["photos"] for row in whole.classes if row["label"] == "7")
     result = mvcn("evaluate", model, *held_out, "--before", digit_model, "--json")
-    assert (result["remembered"], whole.remembered, result["base"]) == (sevens, 0, whole.base)
+    assert (result["remembered"], whole.remembered, result["base"]) == (sevens, 0, whole_base)
     assert {row["label"] for row in result["classes"]} == set("012345689")
     assert f"Left out {sevens} photos" in mvcn("evaluate", model, *held_out)
     is_remembered = bool

@@ -19,6 +19,7 @@ from PIL import Image
 from mvcn_fast import export_onnx, load_classifier, rename_classes, save_classifier
 from mvcn_fast._cli.serve import _open
 from mvcn_fast._errors import MVCNError
+from mvcn_fast._hints import ModelOptions
 from mvcn_fast._serve import app, batching
 from mvcn_fast._ui.listening import address_of, listener
 
@@ -35,7 +36,7 @@ def serve(digit_model, monkeypatch):
 
         def start(path=digit_model, model=None, token=None, is_loopback=True):
             listening = running.enter_context(listener(0))
-            watched = batching.Watched(path, lambda: model or _open(str(path), "cpu", {}))
+            watched = batching.Watched(path, lambda: model or _open(str(path), "cpu", ModelOptions()))
             running.enter_context(closing(watched))
             server = running.enter_context(app.server_for(watched, 3, 0.05, token, is_loopback))
             (thread := threading.Thread(target=server.run, args=[[listening]])).start()

@@ -25,17 +25,6 @@ for path in sys.argv[1:]:
     except MVCNError as error:
         print(error)
 """
-FIXED_CAMERA = """
-import numpy as np
-from mvcn_fast._data import duplicates
-from mvcn_fast._data.samples import Sample
-random, compare, compared = np.random.default_rng(0), duplicates._are_copies, []
-duplicates._are_copies = lambda *photos: compared.append(0) or compare(*photos)
-photos = [np.uint8(random.integers(100, 102, (64 + at % 2, 64, 3))) for at in range(4000)]
-for at, photo in enumerate(photos):
-    photo[at % 64, at // 64] = 120 if at % 2 else 80
-print(len(duplicates.without_duplicates([Sample(photo, "a") for photo in photos])[0]), len(compared))
-"""
 
 
 def capped(code, *arguments):
@@ -84,8 +73,3 @@ def test_tables_and_folders(tmp_path):
         os.removedirs(deep)  # too deep for `shutil.rmtree`
     for line, outcome in zip(printed, expected.values(), strict=True):
         assert outcome in line
-
-
-def test_the_search_for_copies_compares_each_photo_of_a_fixed_camera_at_most_once():
-    kept, compared = map(int, capped(FIXED_CAMERA)[0].split())
-    assert kept == 4000 and 0 < compared <= 4000

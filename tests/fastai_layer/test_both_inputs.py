@@ -14,7 +14,7 @@ from tiny_models import OLD, TO_SMALL_TENSOR, loaders, transformers_folder, visi
 from torch import nn
 from torchvision import transforms
 
-from mvcn_fast import (
+from mvcn_fast import Classifier, (
     MVCNCallback,
     add_classes,
     classify,
@@ -27,7 +27,7 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._fastai.view import carried
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.features import AFRESH
 from mvcn_fast._model.opening import open_network
 
 # Too fine for an input of 8 pixels, and large enough to be reduced when it is opened.
@@ -65,9 +65,9 @@ def probabilities(model, photos=PHOTOS):
 def test_each_backbone_gets_what_it_would_get_alone_in_every_form(kind, second, colours, tmp_path):
     base = BASES[kind](colours / "old")
     learn = add_classes(base, colours / "new", second_backbone=second, device="cpu")
-    own = plain_features(carried(add_classes(base, colours / "new", device="cpu")), PHOTOS)
-    general = plain_features(open_network(second).with_head_found(), PHOTOS)[:, :12]
-    found = plain_features(carried(learn), PHOTOS)
+    own = AFRESH.features(Classifier.load(base, device="cpu").backbones, PHOTOS)
+    general = AFRESH.features(Classifier.load(second).backbones, PHOTOS)[:, :12]
+    found = AFRESH.features(Classifier.load(learn).backbones, PHOTOS)
     torch.testing.assert_close(found[:, :-12], own, atol=1e-6, rtol=1e-5)
     torch.testing.assert_close(found[:, -12:], nn.functional.normalize(general), atol=1e-2, rtol=0)
 

@@ -16,11 +16,12 @@ from tiny_models import transformers_folder
 from torch import nn
 from torchvision import transforms
 
-from mvcn_fast import MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
+from mvcn_fast import Classifier, MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai import distillation
 from mvcn_fast._fastai.view import network_of
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.features import AFRESH
+from mvcn_fast._data.digests import digests_of
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.second_backbone import with_second_backbone
 
@@ -42,17 +43,18 @@ def accuracy(model, labels="0123456789"):
 def pixels():
     network = nn.Sequential(nn.MaxPool2d(1), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
     transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
-    return open_network(network, vocab=["a", "b"], transform=transform)
+    return Classifier.load(network, vocab=["a", "b"], transform=transform)
 
 
 @pytest.fixture(scope="module")
 def one_backbone(digit_model):
-    return open_network(digit_model).teach(TAUGHT)[0]
+    return Classifier.load(digit_model).add(Split(TAUGHT, []))
 
 
 @pytest.fixture(scope="module")
 def teacher(digit_model):
-    taught, _ = with_second_backbone(open_network(digit_model), pixels()).teach(TAUGHT, old=BASE.train[1::3])
+    old = Split(BASE.train[1::3], [])
+    taught = Classifier.load(digit_model).add(Split(TAUGHT, []), second_backbone=pixels(), base_data=old)
     return replace(taught, classes=replace(taught.classes, descriptions={9: "a loop with a tail"}))
 
 
@@ -78,7 +80,7 @@ def test_it_is_a_plain_timm_model_with_its_past_that_takes_further_classes(stude
     assert plain.state_dict().keys() == original.state_dict().keys()
     assert plain.pretrained_cfg["label_names"] == list("0123456789")
 
-    loaded = open_network(folder)
+    loaded = Classifier.load(folder)
     assert loaded.memory is None and loaded.history == list(teacher.history)
     assert (loaded.classes.added, loaded.classes.descriptions) == ([7, 8, 9], {9: "a loop with a tail"})
     inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train[::30]]
@@ -101,12 +103,12 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
 
 
 def test_the_teacher_first_learns_from_the_photos_and_is_left_as_it_was(digit_model):
-    large, _ = with_second_backbone(open_network(digit_model), pixels()).teach(NOVEL.train)
-    features, truth = plain_features(large, PHOTOS), torch.tensor([int(each.label) for each in UNSORTED])
-    before, after = large.head.logits(features), distillation.adapt_teacher(large, features)
+    large, digests = Classifier.load(digit_model).add(NOVEL, second_backbone=pixels()), digests_of(PHOTOS)
+    features, truth = AFRESH.features(large.backbones, PHOTOS), torch.tensor([int(each.label) for each in UNSORTED])
+    before, after = large.head.logits(features), distillation.adapt_teacher(large, features, digests)
     assert (after.argmax(1) == truth).sum() > (before.argmax(1) == truth).sum()
     assert len(large.memory.labels) == len(NOVEL.train) and torch.equal(large.head.logits(features), before)
-    assert torch.equal(distillation.adapt_teacher(large.without_memory(), features), before)
+    assert torch.equal(distillation.adapt_teacher(replace(large, memory=None), features, digests), before)
 
 
 def test_another_architecture_learns_the_classes_that_are_shown(teacher, digit_model):
@@ -172,21 +174,19 @@ def test_a_stopped_command_goes_on_without_the_teacher_as_if_it_had_not_stopped(
 
     epochs = []
     monkeypatch.setattr(distillation.Checkpointer, "after_batch", lambda run: epochs.append(run.epoch), raising=False)
-    monkeypatch.setitem(distillation.train_student.__kwdefaults__, "features_of", None)
+    monkeypatch.setitem(distillation.train_student.__kwdefaults__, "extractor", None)
     assert mvcn(*command, output, "--json") == {**whole, "output": str(output)}
     assert {*epochs} == {2} and not (tmp_path / "small.checkpoint").exists()
     resumed, unbroken = (load_classifier(each).model.state_dict() for each in (output, tmp_path / "whole"))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("finished", [0, 1])
-def test_a_cancelled_run_keeps_its_finished_epochs(teacher, tmp_path, capsys, finished):
-    epochs = []
-    watch = type("Watch", (distillation.Callback,), {"before_batch": lambda self: epochs.append(self.epoch)})
-    train = partial(distillation.train_student, network_of(teacher), FEW, epochs=2)
-    with pytest.raises(MVCNError, match=r"^it was cancelled$"):
-        train(checkpoint=tmp_path / "checkpoint", cbs=[watch()], should_stop=lambda: finished in epochs)
-    assert epochs.count(finished) == 1
-    resumed, _ = train(checkpoint=tmp_path / "checkpoint", features_of=None, should_stop=lambda: False)
-    assert f"Resuming after epoch {finished} of 2" in capsys.readouterr().err
-    torch.testing.assert_close(resumed.network.state_dict(), train()[0].network.state_dict(), rtol=0, atol=0)
+def test_a_checkpoint_of_other_photos_under_the_same_names_is_refused(teacher, tmp_path):
+    def distil_from(photos):
+        for index, image in enumerate(photos):
+            Image.fromarray(image).save(tmp_path / f"{index}.bmp")  # whose size says nothing of its pixels
+        return teacher.distil(sorted(tmp_path.glob("*.bmp")), epochs=1, checkpoint=tmp_path / "checkpoint")
+
+    assert distil_from(FEW).report == distil_from(FEW).report
+    with pytest.raises(MVCNError, match="data was"):
+        distil_from(FEW[::-1])

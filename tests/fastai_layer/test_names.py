@@ -1,6 +1,7 @@
 """Class names and descriptions, with a model of images and text."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from colours import COLOURS, photo, write_photos
 from tiny_models import OLD, TO_TENSOR, image_text_folder, layers, timm_model
 
 from mvcn_fast import (
+    Classifier,
     MVCNError,
     add_classes,
     classify,
@@ -22,9 +24,8 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._fastai.view import network_of
-from mvcn_fast._model import text_half
-from mvcn_fast._model.adapters.image_text_models import TEXT_HALVES
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.features import AFRESH
+from mvcn_fast._model.text_encoder import TextEncoder
 from mvcn_fast._model.opening import open_network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*familiarity")
@@ -47,18 +48,18 @@ def base(colours, tmp_path_factory):
 @pytest.fixture
 def knows_colours(whole, monkeypatch):
     """Random weights know no word. This text half embeds one that ends in a colour as a photo of that colour."""
-    backbone, usual = open_network(whole).with_head_found(), text_half._Encoder.__call__
-    rows = dict(zip(COLOURS, plain_features(backbone, [photo(name, 50) for name in COLOURS]), strict=True))
+    backbone, usual = Classifier.load(whole), TextEncoder.__call__
+    rows = dict(zip(COLOURS, AFRESH.features(backbone.backbones, [photo(name, 50) for name in COLOURS]), strict=True))
 
     def embed(encoder, prompts):
         pairs = zip(prompts, usual(encoder, prompts), strict=True)
-        return torch.stack([rows.get(prompt.split()[-1], row) for prompt, row in pairs])
+        return torch.stack([rows.get(re.split("[ _-]", prompt.lower())[-1], row) for prompt, row in pairs])
 
-    monkeypatch.setattr(text_half._Encoder, "__call__", embed)
+    monkeypatch.setattr(TextEncoder, "__call__", embed)
 
 
 def opened(model):
-    return network_of(load_classifier(model, device="cpu")).with_head_found()
+    return Classifier.load(model, device="cpu")
 
 
 def described(model):
@@ -87,7 +88,6 @@ def test_names_are_used_by_default_for_old_and_new_classes(base, whole, colours,
 def test_no_names_lasts_and_needs_no_text_half(base, whole, colours, tmp_path, mvcn, statistics):
     in_place = ["-o", tmp_path, "--overwrite", "--json"]
     mvcn("add", base, colours / "new", "--second-backbone", whole, "--no-names", statistics, *in_place)
-    TEXT_HALVES.clear()
     assert mvcn("add", tmp_path, colours / "later", *in_place)["names_trust"] is None
     again = ["--extend", "--names", "--second-backbone", whole]
     assert mvcn("add", tmp_path, colours / "later", *again, *in_place)["names_trust"] is not None
@@ -138,7 +138,7 @@ def test_a_class_from_a_description_is_untested_until_it_has_photos(
         "a bright, plain pink",
     ]
 
-    assert add_classes(model, colours / "new").report.untested == ["SKU-7"]
+    assert add_classes(model, colours / "new", second_backbone=whole).report.untested == ["SKU-7"]
     (write_photos(tmp_path / "data", ["pink"]) / "pink").rename(tmp_path / "data/SKU-7")
     report = add_classes(model, tmp_path / "data", extend=True).report
     assert not report.untested and report.estimated_accuracy["SKU-7"] is not None
@@ -147,7 +147,7 @@ def test_a_class_from_a_description_is_untested_until_it_has_photos(
 def test_such_a_model_is_a_base_with_or_without_photos(whole, colours, tmp_path, knows_colours):
     learn = add_classes(whole, descriptions={"A": "red", "B": "blue"})
     assert learn.report.untested == ["A", "B"] and answers(learn, "red", "blue") == ["A", "B"]
-    later = add_classes(save_classifier(learn, tmp_path), colours / "new", balance=0.0)
+    later = add_classes(save_classifier(learn, tmp_path), colours / "new", second_backbone=whole, balance=0.0)
     assert answers(later, "red", "blue", "007", "white") == ["A", "B", "007", "white"]
     assert later.report.names_trust > 0.5 and "--second-backbone" not in str(later.report)
 
@@ -156,7 +156,6 @@ def test_only_a_new_name_needs_the_text_half(base, whole, colours, tmp_path, mvc
     model = tmp_path / "model"
     mvcn("add", base, colours / "new", "--second-backbone", whole, "-o", model)
     assert not any(b"text_model" in file.read_bytes() for file in model.rglob("*.safetensors"))
-    TEXT_HALVES.clear()  # as in another process
     assert answers(model, "white") == ["white"]
     mvcn("add", model, write_photos(tmp_path / "more", ["white", "red"], 6), "--extend", "-o", model, "--overwrite")
     mvcn("remove", model, "007", "-o", model, "--overwrite")
@@ -164,6 +163,19 @@ def test_only_a_new_name_needs_the_text_half(base, whole, colours, tmp_path, mvc
     assert "give the whole model again" in mvcn(*add, fails=True)
     mvcn(*add, "--second-backbone", whole)
     assert json.loads((model / "config.json").read_text())["label_names"] == [*OLD, "white", "pink"]
+
+
+@pytest.mark.parametrize("edit", [["rename", "white", "snow"], ["merge", "white", "007", "--into", "snow"]])
+def test_an_edit_takes_the_options_that_its_error_advises(base, whole, colours, tmp_path, mvcn, edit):
+    Classifier.load(base).add(colours / "new", second_backbone=whole).save(model := tmp_path / "model")
+    command = [edit[0], model, *edit[1:], "-o"]
+    advice = mvcn(*command, tmp_path / "named", fails=True)
+    assert "--second-backbone" in advice and "--no-names" in advice
+    mvcn(*command, tmp_path / "named", "--second-backbone", whole)
+    mvcn(*command, tmp_path / "unnamed", "--no-names")
+    named, unnamed = opened(tmp_path / "named"), opened(tmp_path / "unnamed")
+    assert "snow" in named.classes == unnamed.classes
+    assert named.memory.names.any(1).all() and unnamed.memory.names is None
 
 
 def test_descriptions_that_cannot_work_are_refused(base, whole, colours):

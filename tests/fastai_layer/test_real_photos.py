@@ -5,8 +5,8 @@ import torch
 
 pytest.importorskip("fastai")
 
-from mvcn_fast import MVCNCallback, add_classes, load_classifier, novel_learner
-from mvcn_fast._fastai.loaders import read_held_out
+from mvcn_fast import Classifier, MVCNCallback, add_classes, load_classifier, novel_learner
+from mvcn_fast._data.given import read_held_out
 from mvcn_fast._fastai.view import carried
 from mvcn_fast._model.features import stream_plain
 
@@ -19,11 +19,10 @@ def flowers(shared_data):
 @pytest.fixture(scope="module")
 def score(shared_data, flowers):
     """From a Learner to its novel accuracy and its loss on base images. The backbone runs once for all of them."""
-    learn = novel_learner("resnet18", flowers / "train")
-    classifier, held_out = carried(learn), []
+    classifier, held_out = Classifier.load("resnet18").add(flowers / "train"), []
     for folder, step in [(flowers / "valid", 1), (shared_data / "images/imagenet_val", 4)]:
-        samples = read_held_out(folder, classifier.classes)[::step]
-        features = torch.cat(list(stream_plain(classifier, [sample.image for sample in samples], "")))
+        samples = classifier.classes.respelt(read_held_out(folder))[::step]
+        features = torch.cat(list(stream_plain(classifier.backbones, [sample.image for sample in samples], "")))
         held_out.append((features, torch.tensor([classifier.classes.rows(sample.label)[0] for sample in samples])))
 
     @torch.no_grad()

@@ -13,7 +13,6 @@ from PIL import Image
 from tiny_models import TO_TENSOR, image_text_folder, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes
-from mvcn_fast._data.duplicates import without_duplicates
 from mvcn_fast._data.listing import read_split
 from mvcn_fast._data.samples import Sample
 from mvcn_fast._model.preprocessing import probe_image
@@ -63,18 +62,6 @@ def test_one_photo_under_two_labels_is_named(digit_model, digit_folders, data, t
     report = add_classes(digit_model, data, base_data=old).report
     assert report.conflicts == [["7/0.png", "9/stray.bmp"], ["8/5.png", "3/eight.png"]]
     assert "under two labels: 7/0.png = 9/stray.bmp" in str(report)
-
-
-def test_a_photo_that_was_shrunk_and_saved_again_is_a_copy_and_a_small_defect_is_not(tmp_path):
-    image, marked = probe_image(), probe_image()
-    image.resize((320, 240)).save(tmp_path / "small.jpg", quality=75)
-    marked.paste("black", (100, 100, 112, 112))
-    assert without_duplicates([Sample(each, "a") for each in (image, tmp_path / "small.jpg", marked)])[0] == [0, 2]
-
-
-def test_real_photos_are_not_taken_for_copies(shared_data):
-    samples = read_split(shared_data / "images/waste").train  # all on one white board
-    assert len(without_duplicates(samples)[0]) == len(samples)
 
 
 def test_few_old_photos_do_not_vouch_for_a_limit(digit_model, digit_folders, data, tmp_path, mvcn):

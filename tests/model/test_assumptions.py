@@ -13,10 +13,10 @@ from PIL import Image
 from tiny_models import OLD, TO_TENSOR, timm_model, weights_file
 from torch import nn
 
-from mvcn_fast import MVCNError, evaluate, load_classifier
+from mvcn_fast import Classifier, MVCNError, evaluate, load_classifier
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.view import network_of
-from mvcn_fast._model.assumptions import check_assumed_preprocessing
+from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_network
 
@@ -69,16 +69,16 @@ def test_photos_that_contradict_the_normalisation_refuse_it(tmp_path):
     greys = [Image.new("RGB", (8, 8), (int(255 * level),) * 3) for level in levels]
     samples = [Sample(grey, name) for grey, name in zip(greys, OLD, strict=True)] * 10 + [Sample(None, "new")]
     hints = {"vocab": OLD, "size": 8, "trust_pickle": True}
-    for assumed in (open_network(file, **hints), network_of(load_classifier(file, **hints))):
+    for assumed in (Classifier.load(file, **hints), Classifier.load(load_classifier(file, **hints))):
         with pytest.raises(MVCNError, match=r"10 of 30 .* 30 with --mean 0,0,0 --std 1,1,1"):
             check_assumed_preprocessing(assumed, samples)
     with pytest.raises(MVCNError, match="contradict"):
         evaluate(load_classifier(file, **hints), Split([], samples[:-1]))
-    check_assumed_preprocessing(open_network(file, **hints), samples[:3])  # too few to tell
-    check_assumed_preprocessing(open_network(file, mean=[0.5], std=[0.2], **hints), samples)  # the user's word
+    check_assumed_preprocessing(Classifier.load(file, **hints), samples[:3])  # too few to tell
+    check_assumed_preprocessing(Classifier.load(file, mean=[0.5], std=[0.2], **hints), samples)  # the user's word
 
 
 def test_a_model_that_nothing_helps_is_not_refused():
     torch.manual_seed(0)
     samples = [Sample(photo("red", seed), OLD[seed % 3]) for seed in range(24)]
-    check_assumed_preprocessing(open_network(timm_model(), vocab=OLD), samples)
+    check_assumed_preprocessing(Classifier.load(timm_model(), vocab=OLD), samples)

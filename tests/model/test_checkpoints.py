@@ -242,7 +242,7 @@ def renamed_in_pickle(path, old, new):
 
 
 def test_an_export_from_windows_opens_without_its_label_function(colours, tmp_path, mvcn):
-    from mvcn_fast._fastai.learner_adapter import open_model
+    from mvcn_fast.classifier import open_model
 
     model = export_beside_its_module(colours / "old", file := tmp_path / "export.pkl", get_y="label")
     renamed_in_pickle(file, b"\nPosixPath\n", b"\nWindowsPath\n")

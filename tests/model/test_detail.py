@@ -6,7 +6,7 @@ from torchvision import transforms as T
 
 from mvcn_fast._data.onnx_model import Inputs
 from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.classifier import Classifier
+from mvcn_fast._model.backbone import Backbone
 from mvcn_fast._model.describing import Detail, detail_used, opener_for
 from mvcn_fast._model.features import stream_plain
 from mvcn_fast._model.preprocessing import Transformed, probe_image, timm_steps
@@ -53,5 +53,5 @@ def test_a_network_that_needs_contiguous_inputs_still_runs():
             return super().forward(images.view(len(images), -1))
 
     network, preprocessing = Viewing(48, 2), Transformed(T.Compose([T.Resize((4, 4)), T.ToTensor()]))
-    (logits,) = stream_plain(Classifier(network, preprocessing, Classes(["a", "b"])), [probe_image((9, 9))] * 2, "")
+    (logits,) = stream_plain([Backbone(network, preprocessing, 2)], [probe_image((9, 9))] * 2, "")
     torch.testing.assert_close(logits[1], network(preprocessing(probe_image((9, 9)))[None])[0])

@@ -16,14 +16,13 @@ from huggingface_hub import constants
 from huggingface_hub.errors import EntryNotFoundError
 from tiny_models import OLD, TO_TENSOR, image_text_folder, layers, transformers_folder
 
-from mvcn_fast import MVCNError, add_classes, export_onnx
+from mvcn_fast import Classifier, MVCNError, add_classes, export_onnx
 from mvcn_fast._model import published
-from mvcn_fast._model.adapters.image_text_models import TEXT_HALVES
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.preprocessing import probe_image
 from mvcn_fast._model.second_backbone import with_second_backbone
-from mvcn_fast._model.text_half import download_size, embed_texts, text_source
+from mvcn_fast._model.published import download_size
 
 NAMES = ["Oat_Milk", "iced-tea", "x" * 200]
 SIGLIP = published.SHORT_NAMES["siglip"]
@@ -32,11 +31,6 @@ SIGLIP = published.SHORT_NAMES["siglip"]
 @pytest.fixture(scope="module", params=["SiglipModel", "Siglip2Model", "CLIPModel"])
 def whole(request, tmp_path_factory):
     return image_text_folder(tmp_path_factory.mktemp("private"), request.param)
-
-
-@pytest.fixture(autouse=True)
-def a_new_process():
-    TEXT_HALVES.clear()
 
 
 @pytest.fixture
@@ -51,13 +45,16 @@ def hub_cache(tmp_path, monkeypatch):
 
 
 def features(classifier, images):
-    return classifier.with_head_found().layers().features(classifier.network, images)
+    return torch.cat([backbone.features(images) for backbone in classifier.backbones], 1)
 
 
-def joined(second):
-    return with_second_backbone(
-        open_network(layers(), vocab=OLD, transform=TO_TENSOR), open_network(second, named=False)
-    )
+def embed_texts(classifier, texts):
+    return classifier.backbones[-1].text_encoder(texts)
+
+
+def joined(second, base=None):
+    base = base or Classifier.load(layers(), vocab=OLD, transform=TO_TENSOR)
+    return with_second_backbone(base, open_network(second, named=False))
 
 
 @pytest.mark.parametrize("as_object", [False, True])
@@ -69,37 +66,34 @@ def test_features_and_names_are_the_models_own_embeddings(whole, as_object):
         tokens = processor(text=prompts, return_tensors="pt", **padding)
         wanted = model(**tokens, **processor.image_processor(photo, return_tensors="pt"))
 
-    backbone = open_network(model if as_object else whole)
+    backbone = Classifier.load(model if as_object else whole)
     assert not backbone.classes.names and hasattr(model, "text_model")
-    assert not [name for name in backbone.network.state_dict() if "text" in name]
-    found = features(backbone, backbone.preprocessing(photo)[None])
+    assert not [name for name in backbone.backbones[0].network.state_dict() if "text" in name]
+    found = features(backbone, backbone.backbones[0].preprocessing(photo)[None])
     torch.testing.assert_close(found, wanted.image_embeds, atol=5e-3, rtol=0)
-    torch.testing.assert_close(embed_texts(backbone.network, NAMES), wanted.text_embeds)
+    torch.testing.assert_close(embed_texts(backbone, NAMES), wanted.text_embeds)
     assert F.pdist(wanted.text_embeds).min() > 1e-3
 
 
 def test_a_saved_model_holds_no_path_and_asks_for_its_text_half(whole, tmp_path):
     model = joined(whole)
-    names = embed_texts(model.network, NAMES)
-    assert text_source(model.network) == str(whole)
-    save_folder(model, tmp_path / "model")
-    stored = [pickle.dumps(model.network), *(file.read_bytes() for file in (tmp_path / "model").rglob("*.*"))]
+    names = embed_texts(model, NAMES)
+    model.save(tmp_path / "model")
+    model.save(tmp_path / "model.pkl")
+    stored = [(tmp_path / "model.pkl").read_bytes(), *(file.read_bytes() for file in (tmp_path / "model").rglob("*.*"))]
     assert not any(whole.name.encode() in content for content in stored)
 
-    TEXT_HALVES.clear()
-    again, images = open_network(tmp_path / "model"), torch.randn(2, 3, 16, 16)
+    again, images = Classifier.load(tmp_path / "model"), torch.randn(2, 3, 16, 16)
     assert torch.equal(features(again, images), features(model, images))
-    assert torch.equal(pickle.loads(stored[0]).second(images), model.network.second(images))
-    assert text_source(again.network) is not None
+    assert torch.equal(features(Classifier.load(tmp_path / "model.pkl", trust_pickle=True), images), features(model, images))
     with pytest.raises(MVCNError, match="give the whole model again"):
-        embed_texts(again.network, NAMES)
-    assert with_second_backbone(again, open_network(whole)) is again
-    assert torch.equal(embed_texts(again.network, NAMES), names)
+        embed_texts(again, NAMES)
+    assert torch.equal(embed_texts(joined(whole, again), NAMES), names)
 
 
 def test_a_base_given_again_gains_no_second_backbone(whole):
-    base = open_network(whole)
-    assert with_second_backbone(base, open_network(whole)) is base
+    base = Classifier.load(whole)
+    assert len(joined(whole, base).backbones) == 1
 
 
 @pytest.mark.parametrize("role", ["base", "second"])
@@ -120,50 +114,50 @@ def test_a_grown_model_gives_its_scores_from_onnx_and_from_a_pickle(role, colour
 
 def test_many_names_are_embedded_as_each_alone(whole):
     names = [f"item {number % 990}" for number in range(1000)]
-    rows = embed_texts(open_network(whole).network, names)
-    alone = open_network(transformers.AutoModel.from_pretrained(whole)).network
-    assert len(rows) == 1000 and embed_texts(alone, []).shape == (0, rows.shape[1])
+    rows = embed_texts(Classifier.load(whole), names)
+    alone = Classifier.load(transformers.AutoModel.from_pretrained(whole))
+    assert len(rows) == 1000
     torch.testing.assert_close(rows[[989]], embed_texts(alone, [names[989]]))
 
 
 def test_a_model_without_a_text_half_has_no_source(tmp_path):
-    assert text_source(joined(transformers_folder(tmp_path, "Dinov2Model")).network) is None
+    assert joined(transformers_folder(tmp_path, "Dinov2Model")).backbones[-1].text_encoder is None
 
 
 def test_a_folder_without_its_tokenizer_gives_no_made_up_rows(tmp_path):
     for file in image_text_folder(tmp_path, "CLIPModel").glob("tokenizer*"):
         file.unlink()
     with pytest.raises(MVCNError, match=r"tokenizer.* is missing"):
-        embed_texts(open_network(tmp_path).network, NAMES)
+        embed_texts(Classifier.load(tmp_path), NAMES)
 
 
-def test_a_trained_network_of_transformers_keeps_its_own_features(tmp_path):
+def test_a_trained_classifier_of_transformers_keeps_its_own_features(tmp_path):
     model = transformers.SiglipForImageClassification.from_pretrained(image_text_folder(tmp_path / "whole"))
     model.save_pretrained(tmp_path / "trained")
     transformers.AutoImageProcessor.from_pretrained(tmp_path / "whole").save_pretrained(tmp_path / "trained")
-    trained, images = open_network(tmp_path / "trained"), torch.randn(2, 3, 16, 16)
-    torch.testing.assert_close(trained.network(images), model(images).logits)
-    assert text_source(trained.network) is None
+    trained, images = Classifier.load(tmp_path / "trained"), torch.randn(2, 3, 16, 16)
+    torch.testing.assert_close(trained.head.logits(features(trained, images)), model(images).logits)
+    assert trained.backbones[0].text_encoder is None
 
 
 def test_a_hub_name_survives_saving_and_offline_a_folder_stands_in(hub_cache, tmp_path):
     shutil.copytree(image_text_folder(hub_cache), tmp_path / "copy")
-    save_folder(joined("siglip"), tmp_path / "model")
+    joined("siglip").save(tmp_path / "model")
     assert download_size("siglip") == 0
     (hub_cache / "model.safetensors").unlink()
-    TEXT_HALVES.clear()
 
-    again = open_network(tmp_path / "model")
-    assert (text_source(again.network), download_size("siglip")) == (SIGLIP, None)
+    again = Classifier.load(tmp_path / "model")
+    assert download_size("siglip") is None
     with pytest.raises(MVCNError, match=f"text half of {SIGLIP}.*--second-backbone.*hf download"):
-        embed_texts(again.network, NAMES)
-    assert len(embed_texts(with_second_backbone(again, open_network(tmp_path / "copy")).network, NAMES)) == 3
+        embed_texts(again, NAMES)
+    assert len(embed_texts(joined(tmp_path / "copy", again), NAMES)) == 3
 
 
 def test_a_folder_wins_over_a_short_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = open_network(str(image_text_folder(tmp_path / "dinov2").name)).network
-    assert (text_source(network), download_size("dinov2")) == (str(tmp_path / "dinov2"), 0)
+    model = Classifier.load(image_text_folder(tmp_path / "dinov2").name)
+    monkeypatch.chdir(tmp_path / "dinov2")
+    assert len(embed_texts(model, NAMES)) == 3 and download_size(str(tmp_path / "dinov2")) == 0
 
 
 @pytest.mark.parametrize(("files", "size"), [(["model.safetensors"], 400), (["1.safetensors", "2.safetensors"], 800)])

@@ -21,6 +21,8 @@ from torch import nn
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.features import stream_plain
 from mvcn_fast._model.folder import save_folder
+from mvcn_fast import Classifier
+from mvcn_fast._model.joining import joined
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import session
 from mvcn_fast._ui.general_model import needs_one
@@ -135,10 +137,10 @@ def models(tmp_path_factory):
         directions = F.normalize(torch.randn(64, 3, generator=torch.Generator().manual_seed(seed)))
         layers[0].load_state_dict({"weight": 6 * directions[..., None, None], "bias": -3 * directions.sum(1) - 1})
         hints = {"vocab": tiny_models.OLD, "transform": tiny_models.TO_TENSOR}
-        classifier = open_network(nn.Sequential(*layers), **hints).with_head_found()
-        means = torch.cat(list(stream_plain(classifier, [photo(colour, 99) for colour in tiny_models.OLD], "")))
+        classifier = Classifier.load(nn.Sequential(*layers), **hints)
+        means = torch.cat(list(stream_plain(classifier.backbones, [photo(colour, 99) for colour in tiny_models.OLD], "")))
         weight = 4 * means / means.square().sum(1, keepdim=True)
-        save_folder(replace(classifier, head=Head(weight, torch.zeros(3))), root / name)
+        replace(classifier, head=Head(weight, torch.zeros(3))).save(root / name)
     return root
 
 
@@ -146,8 +148,9 @@ def models(tmp_path_factory):
 def backbone(models, monkeypatch):
     """The name of a model without classes."""
     network, real = open_network(models / "base").network[:-1], Source.open
-    bare = open_network(network, vocab=[], transform=tiny_models.TO_TENSOR).with_head_found()
+    bare = Classifier.load(network, vocab=[], transform=tiny_models.TO_TENSOR)
     monkeypatch.setattr(Source, "open", lambda self, **options: bare if self.model == "bare" else real(self, **options))
+    monkeypatch.setattr(Source, "network", lambda self, named, real=Source.network: joined(bare) if self.model == "bare" else real(self, named))
     return "bare"
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from multiprocessing.context import SpawnProcess
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,8 @@ import torch
 from colours import photo
 from PIL import Image
 
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.features import AFRESH
+from mvcn_fast import Classifier
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import exporting, outcome
 
@@ -180,9 +182,9 @@ def test_a_saved_model_remembers_no_removed_class_and_on_request_nothing(serve, 
     page.step("remove", classes=["pink", "red"])
     page.settled()
     whole, bare = (page.fetch("/api/save", {"folder": str(memory), "memory": memory}) for memory in (True, False))
-    model = open_network(whole["saved"]).with_head_found()
+    model = Classifier.load(whole["saved"])
     kept = [photo("white", index) for index in (0, 1, 2, 3, 8, 9)]
-    assert len(model.memory.labels) == 6 and (model.memory.find(plain_features(model, kept)) >= 0).all()
+    assert len(model.memory.labels) == 6 and (model.memory.find(AFRESH.features(model.backbones, kept)) >= 0).all()
     assert open_network(bare["saved"]).memory is None
     assert shlex.split(whole["serve"]) == ["mvcn", "serve", whole["saved"]]
 
@@ -201,10 +203,6 @@ def test_the_zip_has_a_safe_folder_for_each_class(serve):
 
 def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch, tmp_path):
     pytest.importorskip("onnxruntime")
-    monkeypatch.setattr(exporting.Exporting, "_run", lambda _, *arguments: mvcn(*arguments, "--json"))
-    # That exports in a server's thread. Without a GPU, torch 2.10 keeps a pointer into the first thread that traces,
-    # and a later backward pass crashes once that thread has ended. So the main thread traces first.
-    torch.export.export(torch.nn.Identity(), (torch.zeros(1),))
     page = serve()
     for colour in ("pink", "red", "green", "blue"):
         page.add("teach", colour)
@@ -224,7 +222,8 @@ def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, r
 
 
 def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch):
-    monkeypatch.setattr(exporting.Exporting, "_run", lambda _, *arguments: mvcn(*arguments, "--epochs=1", "--json"))
+    monkeypatch.setattr(exporting.Exporting, "_apart", lambda _, job, *arguments: job(*arguments))
+    monkeypatch.setitem(Classifier.distil.__kwdefaults__, "epochs", 1)
     page = serve(as_shipped=True)
     page.add("teach", "pink")
     assert page.view("take")["canDistil"]
@@ -243,16 +242,16 @@ def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, re
 
 
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):
-    page, started, real = serve(), [], subprocess.Popen
+    page, started, real = serve(), [], SpawnProcess.start
 
-    def endless(_, **options):
-        started.append(real([sys.executable, "-c", "import time; time.sleep(100)"], **options))
+    def start_and_cancel(process):
+        real(process)
+        started.append(process)
         assert page.fetch("/api/status")["progress"]["title"] == "Making the ONNX file"
         page.fetch("/api/cancel", {})
-        return started[0]
 
     page.settled()
-    monkeypatch.setattr(exporting.subprocess, "Popen", endless)
+    monkeypatch.setattr(SpawnProcess, "start", start_and_cancel)
     with refused("cancelled"):
         page.fetch("/api/export", {})
-    assert started[0].returncode not in (None, 0)
+    assert started[0].exitcode not in (None, 0)

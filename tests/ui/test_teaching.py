@@ -12,15 +12,16 @@ from colours import photo
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.opening import open_network
-from mvcn_fast._ui import source, stored_features, worker
+from mvcn_fast._model import features
+from mvcn_fast._ui import source, worker
 from mvcn_fast._ui.workspace import Workspace
 
 
 @pytest.fixture
 def read_photos(monkeypatch):
     """Those that a backbone has seen."""
-    seen, real = [], stored_features.stream_plain
-    monkeypatch.setattr(stored_features, "stream_plain", lambda *args: seen.extend(args[1]) or real(*args))
+    seen, real = [], features.stream_plain
+    monkeypatch.setattr(features, "stream_plain", lambda *args: seen.extend(args[1]) or real(*args))
     return seen
 
 
@@ -79,14 +80,14 @@ def test_each_backbone_sees_each_photo_once(serve, read_photos):
 
 
 def test_reading_shows_progress_and_can_be_cancelled_and_continued(serve, refused, monkeypatch):
-    page, is_reading, may_go_on, real = serve(), threading.Event(), threading.Event(), stored_features.stream_plain
+    page, is_reading, may_go_on, real = serve(), threading.Event(), threading.Event(), features.stream_plain
 
     def held(*arguments):
         is_reading.set()
         assert may_go_on.wait(60)
         return real(*arguments)
 
-    monkeypatch.setattr(stored_features, "stream_plain", held)
+    monkeypatch.setattr(features, "stream_plain", held)
     monkeypatch.setattr(worker, "_PHOTOS_AT_ONCE", 1)
     page.add("teach", "pink")
     assert is_reading.wait(60) and page.fetch("/api/status")["progress"]["title"] == "Looking at the photos"
