@@ -44,7 +44,9 @@ class Regression:
         features, count = memory.features[self.photos, self._columns].double(), len(self._labels)
         # With no label to go by, the unlabelled photos stand for one class.
         classes = self._labels.unique(return_inverse=True)[1] if count else memory.labels.new_zeros(len(features))
-        self._centre, self._scale = _coordinates(features[: len(classes)], classes, widths)
+        self._centre, self._scale, shared = _coordinates(features[: len(classes)], classes, widths)
+        # The centre holds this share of each labelled photo, and would lose it with the photo.
+        self._in_centre = F.pad(shared * class_shares(self._labels), (0, len(features) - count))[:, None]
         self._points = (features - self._centre) * self._scale
 
         ridge = constants.headless_ridge if memory.added.all() else constants.ridge
@@ -75,7 +77,8 @@ class Regression:
         weights, excess = self._ridge.fit(targets), torch.zeros(len(self.photos), len(classes))
         rows, chosen = weights.T * self._scale, classes.nonzero()[:, 0]
         head.weight[chosen, self._columns], head.bias[chosen] = rows.float(), (-rows @ self._centre).float()
-        excess[self.photos.nonzero(), chosen] = (self._points @ weights - self._ridge.left_out(targets)).float()
+        left_out = self._ridge.left_out(targets) + self._in_centre * self._ridge.recentring_gain(targets)
+        excess[self.photos.nonzero(), chosen] = (self._points @ weights - left_out).float()
         return Term(head, excess)
 
     def _with_guesses(self, known: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,10 +117,12 @@ def _inputs(memory: Memory) -> tuple[Tensor, slice, list[int]]:
     return torch.ones_like(is_whole), slice(own), [own]
 
 
-def _coordinates(features: Tensor, classes: Tensor, widths: list[int]) -> tuple[Tensor, Tensor]:
-    """Return a centre where a photo of another class would lie, and a scale that gives a mean length of 1 about it."""
+def _coordinates(features: Tensor, classes: Tensor, widths: list[int]) -> tuple[Tensor, Tensor, float]:
+    """Return a centre where a photo of another class would lie, a scale that gives a mean length of 1 about it, and
+    the centre's share of the photos' mean.
+    """
     if not len(features):
-        return features.sum(0), features.sum(0)
+        return features.sum(0), features.sum(0), 0.0
     shares = class_shares(classes).double()
 
     def energy(values: Tensor) -> Tensor:
@@ -125,8 +130,9 @@ def _coordinates(features: Tensor, classes: Tensor, widths: list[int]) -> tuple[
 
     blocks = features.split(widths, 1)
     scale = torch.cat([(len(widths) * energy(block)).rsqrt().expand(block.shape[1]) for block in blocks])
-    centre = _shared(class_means(features, classes) * scale, len(features)) * (shares @ features)
-    return centre, scale * energy((features - centre) * scale).rsqrt()
+    shared = _shared(class_means(features, classes) * scale, len(features))
+    centre = shared * (shares @ features)
+    return centre, scale * energy((features - centre) * scale).rsqrt(), shared
 
 
 def _shared(means: Tensor, photos: int) -> float:

@@ -37,6 +37,13 @@ class Ridge:
             residuals = targets * self._weights - self._points @ self.fit(targets)
         return targets - residuals / (self._weights * self._unexplained)
 
+    def recentring_gain(self, targets: Tensor) -> Tensor:
+        """Return the slope of each point's left-out score as all the points move along it, shape (photos, columns)."""
+        weights, unexplained = self._weights, self._unexplained
+        duals, ones = (targets - self.left_out(targets)) * unexplained * weights**2, torch.ones_like(weights)
+        of_others = duals.sum(0) - duals * (ones - self.left_out(ones))
+        return of_others * (1 / unexplained - 1) / weights**2
+
     def damped(self, rows: Tensor) -> Tensor:
         """Return `rows` times the inverse of (1 + XᵀX): less what lies along the points."""
         return rows - self.fit(self._points @ rows.T / self._weights).T
