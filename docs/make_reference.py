@@ -24,6 +24,20 @@ RESULTS = [
     "_fastai.distillation.DistilReport",
 ]
 METHODS = ["_fastai.pretrain_loop.PretrainLearner.fit_sgd"]
+CLASSIFIER = [
+    "load",
+    "add",
+    "rename",
+    "merge",
+    "remove",
+    "keep",
+    "predict",
+    "evaluate",
+    "distil",
+    "save",
+    "to_onnx",
+    "to_learner",
+]
 WITH_METHODS = {"Recipe", "Results"}  # the other classes' methods are for the package itself
 
 INTRODUCTION = """# Reference
@@ -45,7 +59,8 @@ def reference():
         parts += [f"### mvcn {name}", command.help, *listed(options, shared)]
     parts += ["### Shared options", *listed(shared), "## Python"]
 
-    names = [name for name in mvcn_fast.__all__ if name not in MODULES]
+    names = ["Classifier", *(f"Classifier.{method}" for method in CLASSIFIER)]
+    names += [name for name in mvcn_fast.__all__ if name not in [*MODULES, "Classifier"]]
     names += [f"{module}.{name}" for module in MODULES for name in import_module(f"mvcn_fast.{module}").__all__]
     public = {name: found(name) for name in names} | {name.rpartition(".")[2]: found(name) for name in METHODS}
     public = {name: each for name, each in public.items() if callable(each)}
@@ -100,10 +115,12 @@ def described(thing):
 
 
 def signature_of(name, thing):
-    if inspect.isclass(thing) and issubclass(thing, Exception):
+    if inspect.isclass(thing) and issubclass(thing, Exception | mvcn_fast.Classifier):  # which users never build
         return ""
     # Some of fastai's and torch's classes answer `signature` with their base's arguments.
-    parameters = inspect.signature(thing.__init__ if "__init__" in vars(thing) else thing).parameters.values()
+    parameters = inspect.signature(
+        thing.__init__ if inspect.isclass(thing) and "__init__" in vars(thing) else thing
+    ).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
     lines = textwrap.wrap(f"{name}{inspect.Signature(bare)}", 116, subsequent_indent="    ")
     return "\n".join(["```text", *lines, "```"])

@@ -126,7 +126,9 @@ def test_remembered_photos_are_found_by_their_digests_alone(shop, colours, monke
 
 def test_photos_of_an_earlier_format_are_known_by_their_features_until_they_come_again(colours):
     model = Classifier.load(Path(__file__).parent / "stored/format_3/timm")
-    assert not model.memory.digests.any() and model.evaluate([colours / "old", {"red": photo("red", 99)}]).remembered == 12
+    assert (
+        not model.memory.digests.any() and model.evaluate([colours / "old", {"red": photo("red", 99)}]).remembered == 12
+    )
     again = model.add({"green": colours / "old/green"}, extend=True).memory
     assert again.counts.equal(model.memory.counts) and again.digests.count_nonzero() == 4
 

@@ -15,11 +15,19 @@ pytest.importorskip("fastai")
 import timm
 from PIL import Image
 
-from mvcn_fast import Classifier, MVCNError, add_classes, classify, evaluate, load_classifier, rename_classes, save_classifier
+from mvcn_fast import (
+    Classifier,
+    MVCNError,
+    add_classes,
+    classify,
+    evaluate,
+    load_classifier,
+    rename_classes,
+    save_classifier,
+)
 from mvcn_fast._cli.app import main
 from mvcn_fast._data.answers import Sorter
 from mvcn_fast._data.samples import Crop
-from mvcn_fast._model import evaluation
 
 NAMES = {"0": "=1+1", "1": "../out", "2": "unknown", "3": "<script>alert(1)</script>"}
 

@@ -6,7 +6,6 @@ from odd_photos import picture
 from PIL import Image, ImageDraw
 
 from mvcn_fast._data import digests
-from mvcn_fast._data.listing import read_split
 from mvcn_fast._data.samples import Crop, Sample
 
 

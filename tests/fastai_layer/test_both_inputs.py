@@ -14,7 +14,8 @@ from tiny_models import OLD, TO_SMALL_TENSOR, loaders, transformers_folder, visi
 from torch import nn
 from torchvision import transforms
 
-from mvcn_fast import Classifier, (
+from mvcn_fast import (
+    Classifier,
     MVCNCallback,
     add_classes,
     classify,
@@ -28,7 +29,6 @@ from mvcn_fast import Classifier, (
 )
 from mvcn_fast._fastai.view import carried
 from mvcn_fast._model.features import AFRESH
-from mvcn_fast._model.opening import open_network
 
 # Too fine for an input of 8 pixels, and large enough to be reduced when it is opened.
 PHOTOS = [

@@ -1,7 +1,6 @@
 """A model of digits, with the bare pixels as its second backbone, becomes one network again."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
@@ -17,13 +16,11 @@ from torch import nn
 from torchvision import transforms
 
 from mvcn_fast import Classifier, MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
+from mvcn_fast._data.digests import digests_of
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai import distillation
 from mvcn_fast._fastai.view import network_of
 from mvcn_fast._model.features import AFRESH
-from mvcn_fast._data.digests import digests_of
-from mvcn_fast._model.opening import open_network
-from mvcn_fast._model.second_backbone import with_second_backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
 

@@ -23,10 +23,8 @@ from mvcn_fast import (
     rename_classes,
     save_classifier,
 )
-from mvcn_fast._fastai.view import network_of
 from mvcn_fast._model.features import AFRESH
 from mvcn_fast._model.text_encoder import TextEncoder
-from mvcn_fast._model.opening import open_network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*familiarity")
 

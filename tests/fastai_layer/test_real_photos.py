@@ -7,7 +7,6 @@ pytest.importorskip("fastai")
 
 from mvcn_fast import Classifier, MVCNCallback, add_classes, load_classifier, novel_learner
 from mvcn_fast._data.given import read_held_out
-from mvcn_fast._fastai.view import carried
 from mvcn_fast._model.features import stream_plain
 
 

@@ -13,9 +13,6 @@ from PIL import Image
 from tiny_models import TO_TENSOR, image_text_folder, layers, timm_model
 
 from mvcn_fast import MVCNCallback, add_classes
-from mvcn_fast._data.listing import read_split
-from mvcn_fast._data.samples import Sample
-from mvcn_fast._model.preprocessing import probe_image
 
 
 @pytest.fixture

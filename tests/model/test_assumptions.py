@@ -15,10 +15,9 @@ from torch import nn
 
 from mvcn_fast import Classifier, MVCNError, evaluate, load_classifier
 from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._fastai.view import network_of
-from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_network
+from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is assumed")
 

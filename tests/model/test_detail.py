@@ -5,7 +5,6 @@ from PIL import Image
 from torchvision import transforms as T
 
 from mvcn_fast._data.onnx_model import Inputs
-from mvcn_fast._model.classes import Classes
 from mvcn_fast._model.backbone import Backbone
 from mvcn_fast._model.describing import Detail, detail_used, opener_for
 from mvcn_fast._model.features import stream_plain

@@ -1,7 +1,6 @@
 """A model of images and text gives its image embedding as features, and its text half when a name needs it."""
 
 import json
-import pickle
 import shutil
 from types import SimpleNamespace
 
@@ -18,11 +17,10 @@ from tiny_models import OLD, TO_TENSOR, image_text_folder, layers, transformers_
 
 from mvcn_fast import Classifier, MVCNError, add_classes, export_onnx
 from mvcn_fast._model import published
-from mvcn_fast._model.folder import save_folder
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.preprocessing import probe_image
-from mvcn_fast._model.second_backbone import with_second_backbone
 from mvcn_fast._model.published import download_size
+from mvcn_fast._model.second_backbone import with_second_backbone
 
 NAMES = ["Oat_Milk", "iced-tea", "x" * 200]
 SIGLIP = published.SHORT_NAMES["siglip"]
@@ -85,7 +83,9 @@ def test_a_saved_model_holds_no_path_and_asks_for_its_text_half(whole, tmp_path)
 
     again, images = Classifier.load(tmp_path / "model"), torch.randn(2, 3, 16, 16)
     assert torch.equal(features(again, images), features(model, images))
-    assert torch.equal(features(Classifier.load(tmp_path / "model.pkl", trust_pickle=True), images), features(model, images))
+    assert torch.equal(
+        features(Classifier.load(tmp_path / "model.pkl", trust_pickle=True), images), features(model, images)
+    )
     with pytest.raises(MVCNError, match="give the whole model again"):
         embed_texts(again, NAMES)
     assert torch.equal(embed_texts(joined(whole, again), NAMES), names)

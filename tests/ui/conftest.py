@@ -18,10 +18,9 @@ import torch.nn.functional as F
 from colours import photo
 from torch import nn
 
+from mvcn_fast import Classifier
 from mvcn_fast._head.task import Head
 from mvcn_fast._model.features import stream_plain
-from mvcn_fast._model.folder import save_folder
-from mvcn_fast import Classifier
 from mvcn_fast._model.joining import joined
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import session
@@ -138,7 +137,9 @@ def models(tmp_path_factory):
         layers[0].load_state_dict({"weight": 6 * directions[..., None, None], "bias": -3 * directions.sum(1) - 1})
         hints = {"vocab": tiny_models.OLD, "transform": tiny_models.TO_TENSOR}
         classifier = Classifier.load(nn.Sequential(*layers), **hints)
-        means = torch.cat(list(stream_plain(classifier.backbones, [photo(colour, 99) for colour in tiny_models.OLD], "")))
+        means = torch.cat(
+            list(stream_plain(classifier.backbones, [photo(colour, 99) for colour in tiny_models.OLD], ""))
+        )
         weight = 4 * means / means.square().sum(1, keepdim=True)
         replace(classifier, head=Head(weight, torch.zeros(3))).save(root / name)
     return root
@@ -150,7 +151,11 @@ def backbone(models, monkeypatch):
     network, real = open_network(models / "base").network[:-1], Source.open
     bare = Classifier.load(network, vocab=[], transform=tiny_models.TO_TENSOR)
     monkeypatch.setattr(Source, "open", lambda self, **options: bare if self.model == "bare" else real(self, **options))
-    monkeypatch.setattr(Source, "network", lambda self, named, real=Source.network: joined(bare) if self.model == "bare" else real(self, named))
+    monkeypatch.setattr(
+        Source,
+        "network",
+        lambda self, named, real=Source.network: joined(bare) if self.model == "bare" else real(self, named),
+    )
     return "bare"
 
 

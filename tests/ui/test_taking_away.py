@@ -2,21 +2,18 @@
 
 import csv
 import io
-from multiprocessing.context import SpawnProcess
 import shlex
 import shutil
-import subprocess
-import sys
 import zipfile
+from multiprocessing.context import SpawnProcess
 
 import pytest
 import tiny_models
-import torch
 from colours import photo
 from PIL import Image
 
-from mvcn_fast._model.features import AFRESH
 from mvcn_fast import Classifier
+from mvcn_fast._model.features import AFRESH
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import exporting, outcome
 

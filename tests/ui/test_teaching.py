@@ -11,8 +11,8 @@ import tiny_models
 from colours import photo
 
 from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.opening import open_network
 from mvcn_fast._model import features
+from mvcn_fast._model.opening import open_network
 from mvcn_fast._ui import source, worker
 from mvcn_fast._ui.workspace import Workspace
 
