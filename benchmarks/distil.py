@@ -22,10 +22,16 @@ import torch
 from recorded import check, finish
 from safetensors.torch import load_file, save_file
 
-from mvcn_fast import pretrain_learner, save_classifier
+from mvcn_fast import Classifier, pretrain_learner, save_classifier
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.distillation import train_student
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._model.features import AFRESH
+from mvcn_fast._model.feature_store import FeatureStore
+from mvcn_fast._benchmark.feature_store import Files
+from mvcn_fast._model.fit import teach
+from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._data.given import TeachingPhotos
+from mvcn_fast.recipes import Auto
 from mvcn_fast._model.opening import open_network
 from mvcn_fast._model.second_backbone import with_second_backbone
 
@@ -67,18 +73,17 @@ def base_model(name, data, epochs):
     return WORK / name
 
 
+def store():
+    """Each backbone's features of a photo are computed once, in all runs."""
+    return FeatureStore(Files(WORK / "features"), lambda photo: str(photo.relative_to(IMAGES)))
+
+
 def stored_features(model, photos):
-    """Those of a model with two backbones are computed once for each photo."""
-    if not model.second_width:
-        return plain_features(model, photos)
-    file, keys = WORK / "features.safetensors", [str(photo.relative_to(IMAGES)) for photo in photos]
-    known = {key: row.clone() for key, row in load_file(file).items()} if file.exists() else {}
-    if missing := [key for key in keys if key not in known]:
-        start = time.process_time()
-        known |= zip(missing, map(torch.clone, plain_features(model, [IMAGES / key for key in missing])), strict=True)
-        print(f"The teacher read {len(missing)} photos in {time.process_time() - start:.0f} s of CPU", flush=True)
-        save_file(known, file)
-    return torch.stack([known[key] for key in keys]) if keys else model.head.weight[:0]
+    return store().features(model.backbones, photos)
+
+
+def taught_with(model, samples):
+    return teach(Round.begin(model, TeachingPhotos(Split(samples, [])), Options()), Auto(), extractor=store())
 
 
 def accuracy(model, samples):
@@ -97,7 +102,8 @@ def mean_accuracy(title, model, test):
 def student_of(teacher, unlabelled, arch=None):
     stored_features(teacher, files(unlabelled))
     start = time.process_time()
-    student, report = train_student(teacher, files(unlabelled), arch, features_of=stored_features)
+    student = train_student(teacher, files(unlabelled), arch, extractor=store())
+    report = student.report
     print(f"{report}\n{report.epochs} epochs in {time.process_time() - start:.0f} s of CPU, without the teacher's pass")
     return student
 
@@ -125,11 +131,11 @@ def five():
     """Every fourth new product, through the command line. `twenty` starts from its two models."""
     base, means = base_model("shop_resnet18", GROCERY / "old", 3), {}
     taught, test = as_folder("five", only(TAUGHT, NEW[::4])), only(TEST, NEW[::4])
-    print(f"before: {accuracy(open_network(base).with_head_found(), only(TEST, OLD)):.1f} on the old products")
+    print(f"before: {accuracy(Classifier.load(base), only(TEST, OLD)):.1f} on the old products")
     for name, options in {"one": [], "two": ["--second-backbone", "siglip"]}.items():
         mvcn("add", base, taught, "-o", WORK / name, "--overwrite", *options)
         print(f"mvcn evaluate: {mvcn('evaluate', WORK / name, as_folder('five_test', test))['novel']:.1f} on the five")
-        model = open_network(WORK / name).with_head_found()
+        model = Classifier.load(WORK / name)
         means[name] = mean_accuracy(" ".join(["five products", *options]), model, test + only(TEST, OLD))
     check("five products: SigLIP's gain in points", means["two"] - means["one"], 19.0, None, 4)
 
@@ -137,7 +143,7 @@ def five():
 @cache
 def shop_models():
     further = only(TAUGHT, {*NEW} - {*NEW[::4]})
-    return [open_network(WORK / name).teach(further, features_of=stored_features)[0] for name in ("one", "two")]
+    return [taught_with(Classifier.load(WORK / name), further) for name in ("one", "two")]
 
 
 def twenty():
@@ -172,21 +178,21 @@ def waste():
     """Four old classes and two new ones, with 120 unlabelled photos and 60 to test on."""
     old, new = ["cardboard", "glass", "metal", "trash"], ["paper", "plastic"]
     train, test = photos_of(IMAGES / "waste", slice(25)), photos_of(IMAGES / "waste", slice(25, None))
-    base = open_network(base_model("waste_resnet18", Split(only(train, old), only(test, old)), 6))
+    base = Classifier.load(base_model("waste_resnet18", Split(only(train, old), only(test, old)), 6))
     joined = with_second_backbone(base, open_network("siglip", named=False))
     taught = only(photos_of(IMAGES / "waste", slice(5)), new)
-    one, two = (model.teach(taught, features_of=stored_features)[0] for model in (base, joined))
+    one, two = (taught_with(model, taught) for model in (base, joined))
     student = student_of(two, photos_of(IMAGES / "waste", slice(5, 25)))
     check("waste: percent of the gain kept", kept("waste", student, one, two, test), 21, None, 25)
 
 
 def slowness():
     """How many times longer ImageNet's resnet18, with its 224 pixels, takes beside SigLIP."""
-    alone, photos, seconds = open_network("resnet18").with_head_found(), files(TEST[:48]), []
+    alone, photos, seconds = Classifier.load("resnet18"), files(TEST[:48]), []
     for model in (alone, with_second_backbone(alone, open_network("siglip", named=False))):
-        plain_features(model, photos[:6])
+        AFRESH.features(model.backbones, photos[:6])
         start = time.process_time()
-        plain_features(model, photos)
+        AFRESH.features(model.backbones, photos)
         seconds.append(time.process_time() - start)
     check("time with SigLIP, against resnet18 alone", seconds[1] / seconds[0], 9.8, None, 3, higher_is_better=False)
 

@@ -22,7 +22,7 @@ import torch
 import transformers
 from scale import write_images
 
-from mvcn_fast._model.opening import open_network
+from mvcn_fast import Classifier
 
 MVCN, SCRIPT = [sys.executable, "-m", "mvcn_fast"], [sys.executable, Path(__file__).with_name("timm_gpu_script.py")]
 TINY = {"hidden_size": 12, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -56,7 +56,7 @@ def main(root, rehearse):
     print("A rehearsal on the CPU, whose times mean nothing." if rehearse else torch.cuda.get_device_name())
     torch.manual_seed(0)
     model = timm.create_model(arch, pretrained_cfg_overlay={"input_size": (3, side, side)})
-    open_network(model).save(base := root / "base")
+    Classifier.load(model).save(base := root / "base")
     siglip = write_siglip(root / "siglip", side, TINY if rehearse else {})
     photos, unsorted, new = (
         write_images(root / name, count, 5, (500, 375), 128, name)

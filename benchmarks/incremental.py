@@ -15,8 +15,13 @@ from recorded import check, finish
 from safetensors.torch import load_file, save_file
 
 from mvcn_fast._benchmark.feature_store import default_cache
-from mvcn_fast._data.samples import Sample
-from mvcn_fast._model.features import plain_features
+from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._model.features import AFRESH, Extractor
+from mvcn_fast._model.fit import teach
+from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._data.given import TeachingPhotos
+from mvcn_fast.recipes import Auto
+from mvcn_fast import Classifier
 from mvcn_fast._model.opening import open_network
 
 FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3
@@ -38,15 +43,16 @@ def last_accuracy(root, backbone):
     test = [Sample(file, name) for name in names for file in sorted((root / "test" / name).iterdir())[:tested]]
     files, base = (
         [*(file for own in train for file in own), *(sample.image for sample in test)],
-        open_network(backbone).with_head_found(),
+        Classifier.load(backbone),
     )
     if not (cache := default_cache() / f"cifar_{Path(backbone).name}.safetensors").exists():
         cache.parent.mkdir(parents=True, exist_ok=True)
-        save_file({"features": plain_features(base, files)}, cache)
+        save_file({"features": AFRESH.features(base.backbones, files)}, cache)
     stored, places = load_file(cache)["features"], {file: place for place, file in enumerate(files)}
 
-    def features_of(_, photos):
-        return stored[[places[photo] for photo in photos]]
+    class Stored(Extractor):
+        def features(self, _, photos):
+            return stored[[places[photo] for photo in photos]]
 
     found = []
     for seed in range(DRAWS):
@@ -54,8 +60,8 @@ def last_accuracy(root, backbone):
         for rows in (range(FIRST), *(range(row, row + STEP) for row in range(FIRST, len(names), STEP))):
             count = min(FIRST_PHOTOS, first) if rows[0] < FIRST else SHOTS
             photos = [Sample(file, names[row]) for row in rows for file in rng.sample(train[row], count)]
-            model, _ = model.teach(photos, features_of=features_of)
-        answers = model.head.logits(features_of(model, [sample.image for sample in test])).argmax(1)
+            model = teach(Round.begin(model, TeachingPhotos(Split(photos, [])), Options()), Auto(), extractor=Stored())
+        answers = model.head.logits(Stored().features(None, [sample.image for sample in test])).argmax(1)
         found.append(
             100 * float(answers.eq(torch.tensor([names.index(sample.label) for sample in test])).float().mean())
         )

@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from suite import DATA, features, memory_of, protocol
 
 from mvcn_fast._data.listing import read_split
-from mvcn_fast._data.samples import Sample
+from mvcn_fast._data.samples import Split
+from mvcn_fast import Classifier
 from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.solve import solve
 from mvcn_fast._model.opening import open_network
@@ -33,14 +34,14 @@ def juices_after_a_pineapple():
     stock, grocery = read_split(DATA / "images/grocery/new"), DATA / "images/grocery"
     juices = sorted({sample.label for sample in stock.train if "Juice" in sample.label})[:2]
     first = [each for name in juices for each in [sample for sample in stock.train if sample.label == name][:5]]
-    model, _ = open_network("resnet18").teach(first)
-    later, _ = model.teach([Sample(path, "our pineapple") for path in sorted(grocery.glob("*/train/Pineapple/*"))[:5]])
+    model = Classifier.load("resnet18").add(Split(first, []))
+    later = model.add({"our pineapple": sorted(grocery.glob("*/train/Pineapple/*"))[:5]})
     test = [sample for sample in stock.valid if sample.label in juices]
     return [
         100
         * fmean(
             answer.label == sample.label
-            for answer, sample in zip(each.predict([s.image for s in test]), test, strict=True)
+            for answer, sample in zip(each.answers([s.image for s in test]), test, strict=True)
         )
         for each in (model, later)
     ]

@@ -17,8 +17,7 @@ import recorded
 import timm
 from PIL import Image
 
-from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.opening import open_network
+from mvcn_fast import Classifier
 
 FEW, MANY, CLASSES, SIDE = 1_000, 10_000, 20, 64
 TIME_RATIO = 12
@@ -27,7 +26,7 @@ RECORDED = {"add": (9.3, 904, 269), "predict": (8.6, 10, 48)}
 
 CHILD = """
 import contextlib, json, os, re, sys, time
-import mvcn_fast._model.opening
+import mvcn_fast.classifier
 from mvcn_fast._cli.app import app
 start = time.perf_counter()
 with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
@@ -55,7 +54,7 @@ def measure(*arguments):
 
 def main(root):
     model = timm.create_model("resnet10t", pretrained_cfg_overlay={"input_size": (3, SIDE, SIDE)})
-    save_folder(open_network(model), root / "base")
+    Classifier.load(model).save(root / "base")
     for count in (FEW, MANY):
         write_images(root / str(count), count)
     commands = {
