@@ -3,10 +3,28 @@ import os
 import sys
 from pathlib import Path
 
+import default_device
 import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the cores are the workers'
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+TESTS = Path(__file__).parent
+# Before collection, as some files copy the environment for their subprocesses while they are imported.
+_paths = [TESTS / "default_device", TESTS / "simulated_gpu", os.environ.get("PYTHONPATH")]
+os.environ.update({"PYTHONPATH": os.pathsep.join(str(each) for each in _paths if each), default_device.ON_CPU: "1"})
+default_device.install()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Tests expect the CPU and its last digits, unless they are about a GPU. A hook covers their fixtures too."""
+    # The ops' tests name every device, and `torch.compile` would remember that it had found no GPU.
+    sees_gpu = item.get_closest_marker("cuda") or {TESTS / "gpu", TESTS / "ops"} & {*item.path.parents}
+    with pytest.MonkeyPatch.context() as patch:
+        if sees_gpu:
+            patch.delenv(default_device.ON_CPU)
+        return (yield)
 
 
 @pytest.fixture(scope="session")
