@@ -1,4 +1,4 @@
-"""Each thing that users do, on a GPU against the same on the CPU. The "cpu" cases keep these tests right without one.
+"""Each thing that users do, on a GPU against the same on the CPU.
 
 Convolutions keep their default on a GPU, TF32, as they do for users.
 """
@@ -9,13 +9,15 @@ import torch
 pytest.importorskip("fastai")
 
 from colours import COLOURS, photo, write_photos
-from tiny_models import KINDS, OLD, transformers_folder
+from tiny_models import KINDS, OLD, image_text_folder, transformers_folder
 
 from mvcn_fast import (
     MVCNCallback,
     add_classes,
     classify,
+    distil,
     evaluate,
+    explain,
     export_onnx,
     keep_classes,
     load_classifier,
@@ -28,28 +30,12 @@ from mvcn_fast import (
 )
 from mvcn_fast._devices import without_tf32
 
-pytestmark = [
-    pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]),
-    pytest.mark.filterwarnings("ignore:.*CUDA is not available"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*CUDA is not available")
 
 TINY = {"arch": "resnet12", "size": 16, "model_args": {"widths": (8, 16, 16, 32)}}
 PHOTOS = [photo(name, 99) for name in COLOURS]
 # Shares of the largest logit. TF32 and float16 keep 11 bits of a value and bfloat16 keeps 8, and a fit adds to that.
 SAME_WEIGHTS, SAME_FIT, SAME_FIT_IN_BFLOAT16 = 0.01, 0.03, 0.1
-
-
-@pytest.fixture(scope="module")
-def base(colours, tmp_path_factory):
-    """The folder of a model that knows the old colours."""
-    learn = pretrain_learner(colours / "old", device="cpu", augment=False, **TINY)
-    learn.fit_sgd(30, 0.05)
-    return save_classifier(learn, tmp_path_factory.mktemp("base") / "model")
-
-
-@pytest.fixture(scope="module")
-def grown(base, colours, tmp_path_factory):
-    return save_classifier(add_classes(base, colours / "new", device="cpu"), tmp_path_factory.mktemp("grown") / "model")
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +165,61 @@ def test_classify_and_evaluate(base, grown, tmp_path, device):
         assert evaluate(model, folders, before=base, device=device).details() == scores.details()
 
 
+def test_evaluate_leaves_out_photos_that_another_device_taught(colours, tmp_path, device):
+    """In a deep network, TF32 moves a photo's features further than storing them does."""
+    torch.manual_seed(0)
+    deep, options = KINDS["torchvision"](colours / "old", tmp_path)
+    mixed = write_photos(tmp_path / "mixed", ["007", "white"], count=5)
+    for teaching, scoring in {("cpu", device), (device, "cpu")}:
+        learn = add_classes(deep, colours / "new", views=1, size=64, device=teaching, **options)
+        scores = evaluate(save_classifier(learn, tmp_path / teaching), mixed, device=scoring)
+        assert scores.remembered == 8 and [row["photos"] for row in scores.classes] == [1, 1]
+
+
+def test_explaining(grown, colours, device):
+    found, expected = (explain(grown, PHOTOS[3], colours / "new", device=each)[0][0] for each in (device, "cpu"))
+    assert found["label"] == expected["label"] == "007" and len(found["alike"]) == 3
+    assert found["probability"] == pytest.approx(expected["probability"], abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:.*familiarity")
+@pytest.mark.parametrize("is_second", [False, True], ids=["as the base", "as a second backbone"])
+def test_class_names_and_descriptions(base, colours, tmp_path, device, is_second):
+    pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    whole = image_text_folder(tmp_path / "whole")
+    model, options = (base, {"second_backbone": whole, "base_data": colours / "old"}) if is_second else (whole, {})
+    options["descriptions"] = {"007": "yellow", "lilac": "a pale purple"}  # which has no photo
+    learn, on_cpu = (add_classes(model, colours / "new", device=each, **options) for each in (device, "cpu"))
+    assert "lilac" in learn.dls.vocab and learn.report.names_trust == pytest.approx(on_cpu.report.names_trust, abs=0.05)
+    assert_alike(learn, on_cpu, SAME_FIT)
+    assert_saves(learn, device, tmp_path / "model")
+    assert_alike(*(rename_classes(each, {"white": "snow"}) for each in (learn, on_cpu)), SAME_FIT)
+    later = [add_classes(tmp_path / "model", colours / "later", device=each) for each in (device, "cpu")]
+    assert_alike(*later, SAME_FIT)
+
+
+@pytest.mark.parametrize("is_own", [True, False], ids=["into its first backbone", "into another network"])
+def test_distilling_and_resuming(base, further, colours, tmp_path, device, is_own):
+    """Training magnifies rounding, so the student is held to its teacher's answers, and not to the CPU's weights."""
+    names = [*OLD, "007", "white"]
+    teacher = add_classes(base, colours / "new", device=device, **further)
+    photos = [photo(name, 300 + index) for name in names for index in range(14)]
+    options = {"arch": None if is_own else str(base), "epochs": 2, "checkpoint": tmp_path / "checkpoint"}
+    student = distil(teacher, photos, device=device, **options)
+    assert student.report.agreement > 80 and not student.report.unshown
+    assert list(classify(student, [photo(name, 99) for name in names]).label) == names
+    assert_saves(student, device, tmp_path / "model")
+    assert_lives_on(teacher, device)
+    assert_alike(distil(teacher, photos, device=device, **options), student, SAME_WEIGHTS)
+
+
+def test_the_default_device_is_the_gpu(grown, device):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    assert_lives_on(load_classifier(grown), device)
+
+
 def test_onnx_and_pickle_exports(base, colours, tmp_path, device):
     onnxruntime = pytest.importorskip("onnxruntime")
     learn = add_classes(base, colours / "new", device=device)
@@ -218,7 +259,7 @@ def test_the_benchmark_command(base, colours, tmp_path, mvcn, device):
         data = ["--base", colours / "old", "--novel", colours / "new", "--cache", tmp_path / name, "--device", device]
         episodes = ["--ways", 2, "--shots", 2, "--queries", 2, "--episodes", 3, "-m", "auto,paper"]
         found = mvcn("benchmark", base, *data, *episodes, *options, "--json")
-        assert found["setup"]["device"] == (torch.cuda.get_device_name() if device == "cuda" else "cpu")
+        assert found["setup"]["device"] == (torch.cuda.get_device_name() if device == "cuda" else device)
         return {row["method"]: row["mean"] for row in found["results"]}
 
     found = means(device, "cache", "-o", tmp_path / "results")
