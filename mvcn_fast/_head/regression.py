@@ -13,6 +13,7 @@ from mvcn_fast._head.ridge import Ridge
 from mvcn_fast._head.task import Head, class_means, class_shares
 
 _GUESSES = 4  # rounds
+_MOST_SHARED = 0.9  # or a lone class of near-identical photos would be its own centre, and only its noise be learnt
 
 
 class Term(NamedTuple):
@@ -135,7 +136,7 @@ def _shared(means: Tensor, photos: int) -> float:
     if len(means) > 1:
         between = (products.sum() - products.trace()) / (len(means) * (len(means) - 1))
     elif photos > 1:  # another class is one more step away than another photo of this class
-        between = ((photos * products[0, 0] - 1) / (photos - 1)).square()
+        between = ((photos * products[0, 0] - 1) / (photos - 1)).square().clamp_max(_MOST_SHARED)
     else:
         return 0.0
     return float((between / products.mean().clamp_min(1e-20)).clamp(0, 1))
