@@ -80,9 +80,10 @@ def test_it_is_a_plain_timm_model_with_its_past_that_takes_further_classes(stude
     loaded = open_classifier(folder)
     assert loaded.memory is None and loaded.history == list(teacher.history)
     assert (loaded.classes.added, loaded.classes.descriptions) == ([7, 8, 9], {9: "a loop with a tail"})
-    inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train[::30]]
-    grown = add_classes(folder, Split(inverted[::2], inverted[1::2]), device="cpu")
-    assert evaluate(grown, Split([], inverted[1::2])).novel > 60 and accuracy(grown) > accuracy(student) - 10
+    # Of one digit, so that they resemble each other as a class's photos do.
+    inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train if sample.label == "0"][:80]
+    grown = add_classes(folder, Split(inverted[:20], []), device="cpu")
+    assert evaluate(grown, Split([], inverted[20:])).novel > 80 and accuracy(grown) > accuracy(student) - 10
 
 
 def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, monkeypatch):

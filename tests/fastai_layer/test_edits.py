@@ -115,17 +115,17 @@ def test_wordnet_ids_follow_their_classes(colours):
 
 
 @pytest.mark.parametrize("is_grown", [False, True])
-def test_a_merged_class_takes_the_photos_of_its_parts(digits, digit_model, digit_folders, tmp_path, is_grown):
-    model, after = digits if is_grown else load_classifier(digit_model), []
+def test_a_merged_class_takes_the_photos_of_its_parts(digit_model, digit_folders, tmp_path, is_grown):
+    model, after = load_classifier(digit_model), []
+    if is_grown:  # with old photos, or the added classes would only guess where the old ones end
+        model = add_classes(model, digit_folders / "novel/train", base_data=digit_folders / "base/train", views=1)
     for part, into in ["53", "01", "23", "46"]:
         merged = merge_classes(model, [part, into], into=into)
         assert list(merged.dls.vocab) == [name for name in model.dls.vocab if name != part]
         data = shutil.copytree(digit_folders / "base/valid", tmp_path / part)
         (data / part).rename(data / into / "part")
         after.append(evaluate(merged, data).base)
-    # One row only approximates two, and added classes may take much of one pair's photos.
-    before = evaluate(model, digit_folders / "base").base
-    assert sum(after) / len(after) > before - 10 if is_grown else min(after) > before - 5
+    assert min(after) > evaluate(model, digit_folders / "base/valid").base - 5  # one row only approximates two
 
 
 def test_an_added_class_merged_into_an_original_one_corrects_it(digits, digit_folders):

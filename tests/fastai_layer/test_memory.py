@@ -8,7 +8,7 @@ pytest.importorskip("fastai")
 
 from colours import write_photos
 from fastai.vision import all as vision
-from tiny_models import OLD, TO_TENSOR, layers, loaders, timm_model, vision_learner
+from tiny_models import OLD, TO_TENSOR, layers, loaders, vision_learner
 from torch import nn
 from torchvision import transforms
 
@@ -29,9 +29,12 @@ def base(colours, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def second(tmp_path_factory):
-    """Its random weights tell the colours apart only once a small input has averaged the noise away."""
-    torch.manual_seed(1)
-    model = load_classifier(timm_model(), vocab=OLD, transform=TO_TENSOR)
+    """It has a larger input than the base's. Each feature answers to the colours near one corner of the RGB cube."""
+    network = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3))
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3)
+    network[0].load_state_dict({"weight": corners[..., None, None], "bias": -corners.sum(1) / 2})
+    transform = transforms.Compose([transforms.Resize((32, 32)), transforms.ToTensor()])
+    model = load_classifier(network, vocab=OLD, transform=transform)
     return save_classifier(model, tmp_path_factory.mktemp("second"))
 
 

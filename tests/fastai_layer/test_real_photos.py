@@ -21,8 +21,8 @@ def score(shared_data, flowers):
     """From a Learner to its novel accuracy and its loss on base images. The backbone runs once for all of them."""
     learn = novel_learner("resnet18", flowers / "train")
     classifier, held_out = carried(learn), []
-    for folder, step in [(flowers / "valid", 1), (shared_data / "images/imagenet_val", 4)]:
-        samples = read_held_out(folder, classifier.classes)[::step]
+    for folder in (flowers / "valid", shared_data / "images/imagenet_val"):
+        samples = read_held_out(folder, classifier.classes)
         features = torch.cat(list(stream_plain(classifier, [sample.image for sample in samples], "")))
         held_out.append((features, torch.tensor([classifier.classes.rows(sample.label)[0] for sample in samples])))
 
@@ -34,7 +34,7 @@ def score(shared_data, flowers):
         ]
 
     before = accuracies(load_classifier("resnet18"))[1]
-    assert before == pytest.approx(80.3, abs=5)  # on all the photos; two standard errors of this share of them
+    assert before == pytest.approx(80.3, abs=0.2)
     return lambda learn: (accuracies(learn)[0], before - accuracies(learn)[1])
 
 

@@ -12,6 +12,7 @@ pytest.importorskip("transformers")
 import timm
 from colours import COLOURS, photo, write_photos
 from fastai.vision import all as vision
+from PIL import ImageEnhance
 from tiny_models import KINDS, OLD, TO_TENSOR, layers, processor, timm_model, transformers_folder, transformers_model
 from torchvision import transforms
 
@@ -49,9 +50,11 @@ def base(colours, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unsorted(tmp_path_factory):
+    """Each in another light, so that even the base's two features tell one photo from the next."""
     folder = tmp_path_factory.mktemp("unsorted")
     for index in range(60):
-        photo([*OLD, "007", "white"][index % 5], 200 + index).save(folder / f"{index}.png")
+        dimmed = ImageEnhance.Brightness(photo([*OLD, "007", "white"][index % 5], 200 + index))
+        dimmed.enhance(0.99 - index // 5 / 100).save(folder / f"{index}.png")
     return folder
 
 
@@ -117,7 +120,7 @@ def test_further_additions_need_no_option_again(base, second, unsorted, unseen, 
     mvcn("add", model, colours / "later", "-o", model, "--overwrite")
     later = load_classifier(model, device="cpu")
     assert later.model.second_head.weight.any(1).all()
-    assert carried(later).memory.counts.tolist() == [4] * 6 and (carried(later).memory.labels < 0).sum() > 50
+    assert (carried(later).memory.labels + 1).bincount().tolist() == [60, *[4] * 6]
     assert mvcn("evaluate", model, unseen, "--json")["mean"] == 100
     assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 3}
 

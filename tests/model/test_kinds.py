@@ -10,7 +10,7 @@ pytest.importorskip("fastai")
 pytest.importorskip("transformers")
 
 import pandas as pd
-from colours import photo, write_photos
+from colours import COLOURS, photo, write_photos
 from fastai.vision import all as vision
 from PIL import Image
 from tiny_models import KINDS, OLD
@@ -43,6 +43,31 @@ def probabilities(learn, items):
 
 def batch_of(learn, *names):
     return learn.dls.test_dl([photo(name, 9) for name in names]).one_batch()[0]
+
+
+def flat(name, index):
+    """Without noise, which a random network magnifies until it hides the colour."""
+    return Image.new("RGB", (48, 40), tuple(level + index for level in COLOURS[name]))
+
+
+@torch.no_grad()
+def with_trained_head(base, options):
+    """Its BatchNorm has seen colours, and each row answers to its own. Random rows would tie with an added class."""
+    learn = load_classifier(base, device="cpu", **options)
+    for module in learn.model.eval().modules():
+        module.training = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+    head = [module for module in learn.model.modules() if isinstance(module, torch.nn.Linear)][-1]
+    images = learn.dls.test_dl([flat(name, 3) for name in COLOURS], bs=len(COLOURS)).one_batch()[0]
+    learn.model(images)
+    with vision.Hook(head, lambda _, inputs, __: inputs[0]) as hook:
+        learn.model.eval()(images)
+    features = hook.stored.as_subclass(torch.Tensor)
+    centre = features.mean(0) * (head.bias is not None)
+    own = features[: len(OLD)] - centre
+    head.weight.copy_(5 * own / own.square().sum(1, keepdim=True))
+    if head.bias is not None:
+        head.bias.copy_(-head.weight @ centre)
+    return learn
 
 
 def test_the_old_classes_keep_their_odds(grown, colours, unseen):
@@ -78,7 +103,23 @@ def test_the_folder_takes_further_classes(grown, colours, mvcn, tmp_path):
     torch.testing.assert_close(probabilities(later, files), probabilities(unsaved, files), atol=1e-2, rtol=0)
     given = probabilities(later, files)
     assert list(later.dls.vocab[given[1:].argmax(1).tolist()]) == NEW
-    assert given[0, -1] > 0.9 * given[0].max()  # an untrained network may all but tie pink with an old class
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_further_class_is_learnt_beside_the_earlier_ones(kind, colours, tmp_path):
+    torch.manual_seed(0)
+    base, options = KINDS[kind](colours / "old", tmp_path)
+    if "backbone" not in kind:
+        base, options = with_trained_head(base, options), {}
+    for part, name in [("new", "007"), ("new", "white"), ("later", "pink")]:
+        (tmp_path / part / name).mkdir(parents=True)
+        for index in (0, 2, 4, 6):
+            flat(name, index).save(tmp_path / part / name / f"{index}.png")
+    later = add_classes(add_classes(base, tmp_path / "new", views=1, **options), tmp_path / "later", views=1)
+    names = list(later.dls.vocab)
+    given = probabilities(later, [flat(name, 3) for name in names])
+    assert given.argmax(1).tolist() == list(range(len(names)))
+    assert given[-1, -1] > 1 / 3 > given[-3:-1, -1].max()
 
 
 def test_gradients_reach_the_backbone_for_grad_cam(grown):
