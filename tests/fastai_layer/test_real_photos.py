@@ -19,8 +19,8 @@ def flowers(shared_data):
 def score(shared_data, flowers):
     """From a Learner to its novel accuracy and its loss on base images. The backbone runs once for all of them."""
     classifier, held_out = Classifier.load("resnet18").add(flowers / "train"), []
-    for folder, step in [(flowers / "valid", 1), (shared_data / "images/imagenet_val", 4)]:
-        samples = classifier.classes.respelt(read_held_out(folder))[::step]
+    for folder in (flowers / "valid", shared_data / "images/imagenet_val"):
+        samples = classifier.classes.respelt(read_held_out(folder))
         features = torch.cat(list(stream_plain(classifier.backbones, [sample.image for sample in samples], "")))
         held_out.append((features, torch.tensor([classifier.classes.rows(sample.label)[0] for sample in samples])))
 
@@ -32,7 +32,7 @@ def score(shared_data, flowers):
         ]
 
     before = accuracies(load_classifier("resnet18"))[1]
-    assert before == pytest.approx(80.3, abs=5)  # on all the photos; two standard errors of this share of them
+    assert before == pytest.approx(80.3, abs=0.2)
     return lambda learn: (accuracies(learn)[0], before - accuracies(learn)[1])
 
 
