@@ -14,15 +14,14 @@ import torch
 from recorded import check, finish
 from safetensors.torch import load_file, save_file
 
+from mvcn_fast import Classifier
 from mvcn_fast._benchmark.feature_store import default_cache
+from mvcn_fast._data.given import TeachingPhotos
 from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._model.features import AFRESH, Extractor
 from mvcn_fast._model.fit import teach
 from mvcn_fast._model.teaching import Options, Round
-from mvcn_fast._data.given import TeachingPhotos
 from mvcn_fast.recipes import Auto
-from mvcn_fast import Classifier
-from mvcn_fast._model.opening import open_network
 
 FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3
 # Photos of a first class and of a later one to draw from, and test photos of each; then the recorded figure and target.

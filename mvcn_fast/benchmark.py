@@ -17,13 +17,12 @@ from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.preprocessing import Transform
 
 if TYPE_CHECKING:
-    from mvcn_fast._fastai.learner_adapter import AnyModel
 
 __all__ = ["METHODS", "Results", "run_benchmark"]
 
 
 def run_benchmark(
-    model: "AnyModel | None",
+    model: Any,
     data: str | Path | None = None,
     *,
     base: str | Path | None = None,

@@ -5,6 +5,7 @@ to import, so that happens where one of those is met.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from mvcn_fast._data.answers import UNKNOWN_RATE
 from mvcn_fast._data.given import read_held_out, read_teaching_photos, readable_photos
 from mvcn_fast._data.listing import read_split
 from mvcn_fast._data.onnx_model import is_onnx
-from mvcn_fast._data.samples import Split
+from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._devices import Device, choose_device
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._head.fit import get_recipe
@@ -33,7 +34,7 @@ from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.opening import open_network, require_classes
 from mvcn_fast._model.preprocessing import Transform
 from mvcn_fast._model.second_backbone import with_second_backbone
-from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._model.teaching import Options, Round, one_size
 
 if TYPE_CHECKING:
     from fastai.learner import Learner
@@ -286,6 +287,12 @@ def open_model(model: Any, device: Device = None, **hints: Any) -> LabelledNetwo
     whole = open_network(model, further, **hints)
     whole.network.to(place)
     return whole
+
+
+def open_for(samples: Sequence[Sample], model: Any, device: Device = None, **hints: Any) -> Classifier:
+    """`Classifier.load`, where a network that does not resize may take no other size than that of these photos."""
+    whole = open_model(model, device, **hints)
+    return model_of(replace(whole, photo_size=whole.photo_size or one_size(whole.preprocessing, samples)), Classifier)
 
 
 def open_second(model: Any, device: Device, **hints: Any) -> LabelledNetwork | None:

@@ -9,8 +9,7 @@ from colours import photo, write_photos
 from fastai.torch_core import defaults
 from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
-from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
-from mvcn_fast._fastai import loaders
+from mvcn_fast import MVCNCallback, _devices, add_classes, classify, load_classifier, novel_learner
 from mvcn_fast._model.backbone import Backbone
 
 NAMED = {"vocab": OLD, "transform": TO_TENSOR}
@@ -36,7 +35,7 @@ def test_adding_extending_and_correcting_need_no_float64_or_cholesky_solve(colou
     options = {"second_backbone": timm_model(0), "unlabelled": colours, "revise_old": True} if second else {}
     learn = add_classes(layers(), colours / "new", base_data=colours / "old", device="cpu", **NAMED, **options)
     later = add_classes(learn, write_photos(tmp_path, ["red", "white", "pink"], 6), extend=True, device="cpu")
-    assert [note.split()[:2] for note in later.report.changes] == [["white", "has"], ["red", "was"]]
+    assert [note.split()[:2] for note in later.report.changes] == [["white", "has"], ["red:", "6"]]
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="needs a machine without a GPU")
@@ -51,10 +50,10 @@ def test_the_cpu_is_the_default_where_torch_is_built_for_a_gpu_that_is_not_there
 
 
 def test_fastais_switch_to_the_cpu_still_holds(monkeypatch):
-    monkeypatch.setattr(loaders, "best_device", lambda: torch.device("mps"))
-    assert loaders.choose_device(None).type == "mps"
+    monkeypatch.setattr(_devices, "best_device", lambda: torch.device("mps"))
+    assert _devices.choose_device(None).type == "mps"
     monkeypatch.setattr(defaults, "use_cuda", False)
-    assert loaders.choose_device(None).type == "cpu"
+    assert _devices.choose_device(None).type == "cpu"
 
 
 def test_info_names_it(mvcn, monkeypatch):

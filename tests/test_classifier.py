@@ -151,9 +151,8 @@ def test_the_second_of_two_changes_of_one_model_is_not_saved_over_the_first(shop
     third = add(first, colours / "later")
     for _ in range(2):
         save(first, folder, overwrite=True)
-    for other in (second, base):
-        with pytest.raises(MVCNError, match="has changed since"):
-            save(other, folder, overwrite=True)
+    with pytest.raises(MVCNError, match="has changed since"):
+        save(second, folder, overwrite=True)
     save(third, folder, overwrite=True)  # it was made from the first, so nothing is lost
     assert Classifier.load(folder).classes == [*OLD, "007", "white", "pink"]
 

@@ -114,6 +114,8 @@ def readers_folder(tmp_path, monkeypatch):
     from huggingface_hub import constants
     from tiny_models import image_text_folder, timm_model
 
+    from mvcn_fast._model.published import SHORT_NAMES
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     rng = np.random.default_rng(0)
@@ -127,7 +129,11 @@ def readers_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     mvcn_fast.save_classifier(mvcn_fast.load_classifier(timm_model(len(OLD)), vocab=OLD, size=32), "shop_model")
     shutil.copytree("shop_model", "resnet18")
-    image_text_folder(tmp_path / "siglip")
+    repository = tmp_path / "hub" / f"models--{SHORT_NAMES['siglip'].replace('/', '--')}"  # as the hub's cache has it
+    image_text_folder(repository / "snapshots" / ("0" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("0" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
     torch.save(timm.create_model("resnet18", num_classes=len(OLD)).state_dict(), "best.pth")
     Path("classes.txt").write_text("\n".join(OLD))
 

@@ -31,7 +31,7 @@ def stored_views(
     backbones: Backbones, cache: Path, images: Sequence[Any], views: int = 1, augmentation: str = "crop"
 ) -> Tensor:
     """Return features of shape (views, images, width) on the CPU, with the plain view first."""
-    store, first = FeatureStore(_Files(cache), _name_of), backbones[0]
+    store, first = FeatureStore(Files(cache), _name_of), backbones[0]
     augment = crop_and_flip if augmentation == "crop" else paper_augmentation(first.example().shape[2:])
     views_of = _Views(views, augment, backbones)
 
@@ -66,7 +66,7 @@ class _Views:
 
 
 @dataclass
-class _Files:
+class Files:
     """Each file is named for its shelf and its checksum, so a damaged one is passed over."""
 
     folder: Path

@@ -14,16 +14,14 @@ from mvcn_fast._model.classes import Classes, named_classes, numbered_classes
 from mvcn_fast._model.joining import joined
 from mvcn_fast._model.opening import require_classes
 from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
-from mvcn_fast._model.teaching import for_one_size
-from mvcn_fast.classifier import Classifier
+from mvcn_fast.classifier import Classifier, open_for
 
 
 def open_base_model(model: Any, hints: Mapping[str, Any], data: Dataset, device: torch.device) -> Classifier:
-    classifier = Classifier.load(model, device=device, **hints)
+    classifier = open_for(data.base.valid + data.novel.train + data.novel.valid, model, device, **hints)
     require_classes(joined(classifier))
     if isinstance(model, str | Path) and is_weights(model) and hints.get("vocab") is None:
         classifier = replace(classifier, classes=_named_by_data(classifier.classes, data))
-    classifier = for_one_size(classifier, data.base.valid + data.novel.train + data.novel.valid)
     check_assumed_preprocessing(classifier, data.base.valid)
     return classifier
 

@@ -61,12 +61,12 @@ def add(
     texts = descriptions and read_descriptions(descriptions, reading.encoding)
 
     from mvcn_fast._model.folder import model_output
-    from mvcn_fast.classifier import Classifier
+    from mvcn_fast.classifier import open_for
 
     with model_output(output, overwrite):
         # Before the model, which may be a download, so that a mistake in the photos is named at once.
         given = read_teaching_photos(images, base_data, unlabelled or None, **reading.keywords())
-        model = Classifier.load(base, device=device, **described.hints()).add(
+        model = open_for(given.new.train, base, device, **described.hints()).add(
             given,
             second_backbone=second_backbone,
             descriptions=texts or None,

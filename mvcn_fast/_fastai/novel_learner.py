@@ -23,7 +23,7 @@ from mvcn_fast._model.features import DEFAULT_VIEWS
 from mvcn_fast._model.joining import joined
 from mvcn_fast._model.preprocessing import Augmentation, Transform
 from mvcn_fast._model.teaching import Options, Round
-from mvcn_fast.classifier import Classifier, open_second
+from mvcn_fast.classifier import open_for, open_second
 
 
 @fork_rng(devices=[])  # building a model and trying the augmentation both draw numbers
@@ -91,7 +91,9 @@ def novel_learner(
         data, base_data, unlabelled, read_data, fn_col=fn_col, label_col=label_col, folder=folder, **reading
     )
     hints: dict[str, Any] = {"pretrained": pretrained, "trust_pickle": trust_pickle, "device": device}
-    model = Classifier.load(base, vocab=vocab, transform=transform, arch=arch, size=size, mean=mean, std=std, **hints)
+    model = open_for(
+        given.new.train, base, vocab=vocab, transform=transform, arch=arch, size=size, mean=mean, std=std, **hints
+    )
     options = Options(
         extend=extend, replace=replace, descriptions=descriptions, revise_old=revise_old, use_names=use_names, seed=seed
     )

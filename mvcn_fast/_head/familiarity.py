@@ -36,7 +36,7 @@ def familiarity_of(head: Head, memory: Memory) -> nn.Module | None:
     if not width or is_summarised.sum() < 2 or not counts[memory.added].all():
         return None
     names = memory.names if memory.settings.use_names else None
-    if not counts.all() and not _speak_for_the_rest(memory, names):
+    if not counts.all() and not _photos_represent_all_classes(memory, names):
         return None
     names = torch.zeros(len(counts), 1) if names is None else _NAMES * names_fit(memory) * names
     memory, head = memory.only_photos(is_summarised[memory.labels]), Head(*(part.cpu().float() for part in head))
@@ -88,7 +88,7 @@ def _to_names(points: Tensor, names: Tensor) -> Tensor:
     return points[:, -names.shape[1] :] @ names.T
 
 
-def _speak_for_the_rest(memory: Memory, names: Tensor | None) -> bool:
+def _photos_represent_all_classes(memory: Memory, names: Tensor | None) -> bool:
     """Return whether the photos seem to be of one kind with the classes that have none."""
     features, is_unseen, width = memory.features.float(), memory.counts == 0, memory.own_width
     rows = memory.original.weight[~memory.added, :width]

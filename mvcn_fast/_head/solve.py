@@ -23,7 +23,7 @@ from mvcn_fast._head.memory import Memory
 from mvcn_fast._head.names import names_fit, unbiased_cosines
 from mvcn_fast._head.placement import Placement
 from mvcn_fast._head.regression import Regression, Term
-from mvcn_fast._head.task import Head, class_shares, margins
+from mvcn_fast._head.task import Head, margins
 
 _CORRECTIONS = 8  # rounds
 _LEAD = 0.3  # that a labelled photo is given, as a regression output. With less, corrections among many photos fail
@@ -64,7 +64,7 @@ class Solver:
 
         scores, excess = own_scores + change.logits(features), excess + own_excess / unit
         shift = boundary_shift(memory, scores - excess, c) * memory.added
-        correction = self._correction(scores + shift, _LEAD * evidence)
+        correction = self._correction(scores + shift, excess, _LEAD * evidence)
         bias = change.bias + correction.head.bias + shift + memory.settings.balance * memory.added
         head = Head(own.weight + unit * (change.weight + correction.head.weight), own.bias + unit * bias)
 
@@ -97,11 +97,12 @@ class Solver:
         excess = regressed.excess - regressed.excess @ shares[:, None]
         return Term(Head(weight * moves[:, None], (bias + head_start - offset) * moves), excess * moves)
 
-    def _correction(self, scores: Tensor, lead: Tensor) -> Term:
+    def _correction(self, scores: Tensor, excess: Tensor, lead: Tensor) -> Term:
         """Return a regression to what each labelled photo lacks of `lead`, so that corrections take."""
         memory, moves, lifts = self.memory, self._is_movable, torch.zeros_like(scores)
         photos = (self._regression.photos & (memory.labels >= 0)).nonzero()[:, 0]
         labels, scores, features = memory.labels[photos], scores[photos], self._features[photos]
+        needed = (lead - self._by_class(margins(scores - excess[photos], labels), labels)).relu()
         # The frozen classes count as one, in a last column. Their photos can only lower the other classes.
         frozen = F.pad(scores[:, ~moves], (0, 1), value=-torch.inf).amax(1, keepdim=True)
         columns = torch.where(moves, moves.cumsum(0) - 1, moves.sum())[labels]
@@ -112,15 +113,20 @@ class Solver:
             if not (lacking := (lead - margins(torch.cat([corrected, frozen], 1), columns)).relu()).any():
                 break
             lifts = lifts.index_put((photos[:, None], moves.nonzero()[:, 0]), lacking[:, None] * directions, True)
-            term = self._without_new_room(self._regression.towards(lifts))
+            term = self._without_new_room(self._regression.towards(lifts), photos, needed)
         return term
 
-    def _without_new_room(self, term: Term) -> Term:
-        """Take back what unseen photos of the added classes gain from `term` on average. The boundary sets that."""
-        is_new = F.pad(self.memory.added, (0, 1))[self.memory.labels] & self._regression.photos
-        labels, (weight, bias) = self.memory.labels[is_new], term.head
-        gains = (self._features[is_new] * weight[labels]).sum(1) + bias[labels] - term.excess[is_new, labels]
-        return Term(Head(weight, bias - (class_shares(labels) @ gains).relu() * self.memory.added), term.excess)
+    def _without_new_room(self, term: Term, photos: Tensor, needed: Tensor) -> Term:
+        """Take back what an added class's left-out photos gain from `term`, beyond what their mean `needed` to lead."""
+        labels, (weight, bias) = self.memory.labels[photos], term.head
+        gains = (self._features[photos] * weight[labels]).sum(1) + bias[labels] - term.excess[photos, labels]
+        surplus = (self._by_class(gains, labels) - needed).relu()
+        return Term(Head(weight, bias - surplus * self.memory.added), term.excess)
+
+    def _by_class(self, values: Tensor, labels: Tensor) -> Tensor:
+        """Return their mean for each class, or 0."""
+        count = len(self.memory.added)
+        return values.new_zeros(count).index_add(0, labels, values) / labels.bincount(minlength=count).clamp_min(1)
 
     @cached_property
     def _regression(self) -> Regression:

@@ -160,7 +160,8 @@ class Fit(Generic[AnyModel]):
             *([dropped_by_replacing(self.round.model, replaced)] if replaced else []),
             *(f"{names[row]} has {count_of_photos(self._fresh[row], 'more ')}" for row in self.round.rows_to("extend")),
             *(
-                f"{names[row]} was given {count_of_photos(given[row])}, and is now the answer for {right[row]}"
+                f"{names[row]}: {right[row]} of its {count_of_photos(given[row])} "
+                f"{'is' if right[row] == 1 else 'are'} now right"
                 for row in self.round.rows_to("correct")
             ),
         ]

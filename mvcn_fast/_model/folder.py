@@ -32,7 +32,7 @@ from mvcn_fast._model.files import (
     write_json,
     write_tensors,
 )
-from mvcn_fast._model.halves import FIRST, SECOND, read_halves, write_halves
+from mvcn_fast._model.halves import FIRST, SECOND, read_backbone_folders, write_backbone_folders
 from mvcn_fast._model.network import LabelledNetwork
 from mvcn_fast._model.preprocessing import Steps
 from mvcn_fast._model.scores import check_scores
@@ -105,7 +105,7 @@ def write_folder(classifier: LabelledNetwork, folder: Path, photos: Sequence[Any
     """Into an empty folder, in the first adapter's format that holds the classifier."""
     classifier, reasons = with_native_network(classifier), []
     writers: list[Callable[[LabelledNetwork, Path], bool]] = [
-        partial(write_halves, write_folder=write_folder),
+        partial(write_backbone_folders, write_folder=write_folder),
         *(adapter.write for adapter in adapters()),
     ]
     for write in writers:
@@ -144,7 +144,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
     config, stamps = config_of(folder), Stamps()
     stamps.note(folder, _stamp(folder))
     record = _record(folder, config)
-    opened = read_halves(folder, read_folder) or next(
+    opened = read_backbone_folders(folder, read_folder) or next(
         filter(None, (each.open(folder, hints) for each in adapters())), None
     )
     if opened is None:

@@ -23,7 +23,7 @@ FIRST, SECOND = "first_backbone", "second_backbone"
 _PLAIN = {"crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bilinear", "mean": (0.5,) * 3, "std": (0.5,) * 3}
 
 
-def write_halves(
+def write_backbone_folders(
     classifier: LabelledNetwork, folder: Path, write_folder: Callable[[LabelledNetwork, Path], None]
 ) -> bool:
     """Each backbone is a folder of its own kind. Ours holds the layer that joins them."""
@@ -33,16 +33,19 @@ def write_halves(
     both = getattr(classifier.preprocessing, "both", None)
     settings = {**second.settings(), "first_size": both and second.first_size}
     inputs = both.second if both else timm_steps({"input_size": (3, *second.size), **_PLAIN})  # which is never used
-    halves = {FIRST: classifier.first_half(), SECOND: LabelledNetwork(second.whole(), inputs, numbered_classes(1))}
-    for name, half in halves.items():
+    backbones = {
+        FIRST: classifier.first_backbone(),
+        SECOND: LabelledNetwork(second.whole(), inputs, numbered_classes(1)),
+    }
+    for name, backbone in backbones.items():
         (folder / name).mkdir()
-        write_folder(half, folder / name)
+        write_folder(backbone, folder / name)
     write_json(folder / CONFIG, {"label_names": list(classifier.classes.names), SECOND: settings})
     write_tensors(folder / WEIGHTS, network.second_head.state_dict())
     return True
 
 
-def read_halves(folder: Path, read_folder: Callable[[Path, Hints], Opened]) -> Opened | None:
+def read_backbone_folders(folder: Path, read_folder: Callable[[Path, Hints], Opened]) -> Opened | None:
     if SECOND not in config_of(folder):
         return None
     first, second = (read_folder(folder / name, Hints()) for name in (FIRST, SECOND))

@@ -18,7 +18,7 @@ def backbones_of(whole: LabelledNetwork) -> tuple[Backbone, ...]:
     network, size = whole.network, whole.photo_size
     if whole.head is None:
         return (Backbone(network, whole.preprocessing, len(whole.classes), (), size),)
-    own = whole.first_half() if isinstance(network, TwoBackboneNetwork) else whole
+    own = whole.first_backbone() if isinstance(network, TwoBackboneNetwork) else whole
     width = whole.head.weight.shape[1] - whole.second_width
     backbones = [Backbone(own.network, own.preprocessing, width, tuple(own.head_layers), size)]
     if isinstance(network, TwoBackboneNetwork):

@@ -65,7 +65,7 @@ class LabelledNetwork:
         """The network's last layers, whose input is the features."""
         return LinearHead(self.network, self.head_layers)
 
-    def first_half(self) -> "LabelledNetwork":
+    def first_backbone(self) -> "LabelledNetwork":
         """The network without its second backbone, to compute the model's own features or to be saved."""
         assert isinstance(self.network, TwoBackboneNetwork)
         layers = [name.removeprefix("first.") for name in self.head_layers]

@@ -6,24 +6,26 @@ from pathlib import Path
 class Stamps:
     """Each change of a model begins a new one, which also sees those of the models that it was made from.
 
-    A folder may be replaced while it holds this model or an ancestor, and not once it holds a sibling.
+    A folder may be replaced while it holds this model, an ancestor or a descendant, and not once it holds a sibling.
     """
 
     def __init__(self, parent: "Stamps | None" = None) -> None:
         self._own: set[tuple[Path, str]] = set()
-        self._lineage: tuple[set[tuple[Path, str]], ...] = (*(parent._lineage if parent else ()), self._own)
+        self._of_descendants: set[tuple[Path, str]] = set()
+        self._ancestors: tuple[Stamps, ...] = (*parent._ancestors, parent) if parent else ()
 
     def note(self, folder: Path, stamp: str) -> None:
-        self._own.add((folder.resolve(), stamp))
+        for stamps in (self._own, *(each._of_descendants for each in self._ancestors)):
+            stamps.add((folder.resolve(), stamp))
 
     def adopt(self, other: "Stamps") -> None:
         """Take what `other` has read or saved as this model's own, and so as that of all made from it."""
         self._own |= other.known()
 
     def known(self) -> set[tuple[Path, str]]:
-        return set().union(*self._lineage)
+        return self._own.union(self._of_descendants, *(each._own for each in self._ancestors))
 
     def allow(self, folder: Path, stamp: str) -> bool:
-        """Return whether the folder is as this model or an ancestor left it, or is none of theirs."""
+        """Return whether the folder is as one of those left it, or is none of theirs."""
         stamps = {each for path, each in self.known() if path == folder.resolve()}
         return not stamps or stamp in stamps

@@ -21,7 +21,7 @@ from mvcn_fast._model.classes import photo_counts
 from mvcn_fast._model.features import AFRESH, Extractor
 from mvcn_fast._model.model import AnyModel, Model
 from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.preprocessing import resizes
+from mvcn_fast._model.preprocessing import Preprocessing, resizes
 from mvcn_fast._model.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._model.second_backbone import with_second_backbone
 
@@ -170,8 +170,16 @@ class Round(Generic[AnyModel]):
 
 def for_one_size(model: AnyModel, samples: Sequence[Sample]) -> AnyModel:
     """A model that does not resize is made for the size of these photos, which must all have it to share a batch."""
-    if not samples or resizes(model.backbones[0].preprocessing):
-        return model
+    first = model.backbones[0]
+    return (
+        model.with_photo_size(first.photo_size or size) if (size := one_size(first.preprocessing, samples)) else model
+    )
+
+
+def one_size(preprocessing: Preprocessing, samples: Sequence[Sample]) -> tuple[int, int] | None:
+    """Return the photos' width and height where the preprocessing does not resize them."""
+    if not samples or resizes(preprocessing):
+        return None
     sizes = [open_image(sample.image).size for sample in samples]
     ((width, height), _), *others = Counter(sizes).most_common()
     if others:
@@ -184,7 +192,7 @@ def for_one_size(model: AnyModel, samples: Sequence[Sample]) -> AnyModel:
             f"this model does not resize its photos, so all need one size. Most are {width} x {height}, but not "
             f"{abridge(odd)}: resize them to the size that it was trained on"
         )
-    return model.with_photo_size(model.backbones[0].photo_size or (width, height))
+    return width, height
 
 
 def _checked(descriptions: Mapping[str, str]) -> dict[str, str]:

@@ -12,9 +12,9 @@ from mvcn_fast._data.images import open_image
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import views, wording
 from mvcn_fast._ui.explaining import Explaining
-from mvcn_fast._ui.exporting import Exporting
+from mvcn_fast._ui.exporting import ExportJobs
 from mvcn_fast._ui.session import Session, new_step
-from mvcn_fast._ui.taking_away import TakingAway, serve_command
+from mvcn_fast._ui.taking_away import Exports, serve_command
 from mvcn_fast._ui.uploads import Dropped, Uploads
 from mvcn_fast._ui.views import Json
 from mvcn_fast._ui.web import AsciiJSON
@@ -155,10 +155,10 @@ def explaining_routes(session: Session) -> APIRouter:
     return api
 
 
-def state_routes(exporting: Exporting) -> APIRouter:
+def state_routes(exporting: ExportJobs) -> APIRouter:
     """What the page shows, and stopping or resuming the work behind it."""
-    api, taking = APIRouter(), exporting.taking
-    session, worker = taking.session, taking.session.worker
+    api, exports = APIRouter(), exporting.exports
+    session, worker = exports.session, exports.session.worker
 
     def current_status() -> Json:
         progress = worker.progress or (Progress(exporting.title) if exporting.title else None)
@@ -174,17 +174,17 @@ def state_routes(exporting: Exporting) -> APIRouter:
 
     def take() -> Json:
         try:
-            commands, obstacle = taking.commands(), ""
+            commands, obstacle = exports.commands(), ""
         except MVCNError as error:
             commands, obstacle = [], str(error)
         return {
-            "folder": str(taking.free_name()),
+            "folder": str(exports.free_name()),
             "commands": commands,
             "obstacle": obstacle,
-            "serve": serve_command(taking.free_name()),
-            "quickFolder": str(taking.free_name("quick", taking.suffix)),
+            "serve": serve_command(exports.free_name()),
+            "quickFolder": str(exports.free_name("quick", exports.suffix)),
             "canDistil": worker.outcome is not None and worker.outcome.classifier.second_width > 0,
-            "canFlag": worker.outcome is not None and worker.outcome.pile.familiarities is not None,
+            "canFlag": worker.outcome is not None and worker.outcome.unlabelled.familiarities is not None,
         }
 
     @api.get("/status")
@@ -213,19 +213,19 @@ def state_routes(exporting: Exporting) -> APIRouter:
     return api
 
 
-def stop_work(exporting: Exporting) -> None:
-    if (worker := exporting.taking.session.worker).progress:
+def stop_work(exporting: ExportJobs) -> None:
+    if (worker := exporting.exports.session.worker).progress:
         worker.stop()
     exporting.cancel()
 
 
-def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
+def export_routes(exports: Exports, exporting: ExportJobs) -> APIRouter:
     """The model, the labels and the photos, to take away."""
     api = APIRouter()
 
     @api.post("/save")
     def save(given: Save) -> Response:
-        saved = taking.save(given.folder, given.overwrite, given.memory)
+        saved = exports.save(given.folder, given.overwrite, given.memory)
         return AsciiJSON({"saved": str(saved), "serve": serve_command(saved)})
 
     @api.post("/export")
@@ -234,7 +234,7 @@ def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
 
     @api.post("/distil")
     def distil(given: Distil) -> Response:
-        made = exporting.distil(target := taking.target(given.folder))
+        made = exporting.distil(target := exports.target(given.folder))
         return AsciiJSON({**made._asdict(), "saved": str(target), "serve": serve_command(target)})
 
     @api.get("/model.onnx")
@@ -245,7 +245,7 @@ def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
 
     @api.get("/photos.zip")
     def photos(answers: bool = True, unknown_rate: Rate = UNKNOWN_RATE) -> Response:
-        file = taking.sorted_photos(answers, unknown_rate)
+        file = exports.sorted_photos(answers, unknown_rate)
 
         def blocks() -> Iterator[bytes]:
             with file:
@@ -257,6 +257,6 @@ def export_routes(taking: TakingAway, exporting: Exporting) -> APIRouter:
     @api.get("/labels.csv")
     def labels() -> Response:
         headers = {"Content-Disposition": 'attachment; filename="labels.csv"'}
-        return Response(taking.labels(), media_type="text/csv", headers=headers)
+        return Response(exports.labels(), media_type="text/csv", headers=headers)
 
     return api

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from mvcn_fast._data.answers import Predictor
 from mvcn_fast._errors import MVCNError, briefly
 from mvcn_fast._model.folder import model_output
-from mvcn_fast._ui.taking_away import TakingAway
+from mvcn_fast._ui.taking_away import Exports
 from mvcn_fast.classifier import Classifier, open_predictor
 
 FEWEST_INT8_PHOTOS, FEWEST_DISTILLED_PHOTOS = 10, 60  # the methods' own limits, to refuse at once and in our words
@@ -33,9 +33,9 @@ class Made(NamedTuple):
     """The classes that those photos say nothing about."""
 
 
-class Exporting:
-    def __init__(self, taking: TakingAway) -> None:
-        self.taking, self._session = taking, taking.session
+class ExportJobs:
+    def __init__(self, exports: Exports) -> None:
+        self.exports, self._session = exports, exports.session
         self._one_export, self._cancelled = threading.Lock(), threading.Event()
         self.onnx_file = self._session.workspace.folder / "model.onnx"
         self.title = ""
@@ -73,14 +73,14 @@ class Exporting:
     @contextmanager
     def _saved(self, title: str) -> Iterator[tuple[Classifier, Path]]:
         """Yield the page's model, and a copy of it in a scratch folder."""
-        classifier = self.taking.classifier()
+        classifier = self.exports.classifier()
         if not self._one_export.acquire(blocking=False):
             raise MVCNError("another file is still being made: wait for it, or cancel it")
         try:
             self._cancelled.clear()
             self.title = title
             with TemporaryDirectory(dir=self._session.workspace.folder) as scratch:
-                model = Path(scratch, f"model{self.taking.suffix}")
+                model = Path(scratch, f"model{self.exports.suffix}")
                 self._session.worker.run(lambda: classifier.save(model))
                 yield classifier, model
         finally:

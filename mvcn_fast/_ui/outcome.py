@@ -15,7 +15,7 @@ from mvcn_fast._model.report import Report
 from mvcn_fast._model.teaching import Options, Round
 from mvcn_fast._ui.lesson import Lesson
 from mvcn_fast._ui.stored_features import StoredFeatures
-from mvcn_fast._ui.unsorted import Pile
+from mvcn_fast._ui.unsorted import UnlabelledPhotos
 from mvcn_fast._ui.workspace import Photos
 from mvcn_fast.classifier import Classifier
 
@@ -52,7 +52,7 @@ class Outcome:
     judged: Classifier
     """The one that the estimates are of: `classifier`, or where there are bursts one that has a frame of each."""
     accuracy: Accuracy | None
-    pile: Pile
+    unlabelled: UnlabelledPhotos
     is_whole: bool
     """Whether the model has learnt from every photo that it is going to."""
 
@@ -94,7 +94,7 @@ def outcome_of(
         report,
         judged,
         _tested(classifier, original, tests, features),
-        Pile.of(classifier, list(unsorted), features.of(classifier, list(unsorted))),
+        UnlabelledPhotos.of(classifier, list(unsorted), features.of(classifier, list(unsorted))),
         is_whole="teach" not in waiting and not ("unsorted" in waiting and bool(plan.photos)),
     )
 

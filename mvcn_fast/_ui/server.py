@@ -16,12 +16,12 @@ from starlette.types import Receive, Scope, Send
 
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._ui import api, web
-from mvcn_fast._ui.exporting import Exporting
+from mvcn_fast._ui.exporting import ExportJobs
 from mvcn_fast._ui.guard import Guard
 from mvcn_fast._ui.session import Session
 from mvcn_fast._ui.source import Source
 from mvcn_fast._ui.starting import Start, Starts
-from mvcn_fast._ui.taking_away import Exists, TakingAway
+from mvcn_fast._ui.taking_away import Exists, Exports
 from mvcn_fast._ui.uploads import MOST_MEGABYTES
 from mvcn_fast._ui.workspace import Workspace
 
@@ -36,7 +36,7 @@ class Server(uvicorn.Server):
             await self._app(scope, receive, send)
 
         self.token = token
-        self.exporting: Exporting | None = None
+        self.exporting: ExportJobs | None = None
         """None until there is a model."""
         super().__init__(web.configuration(Guard(current, token, MOST_MEGABYTES)))
 
@@ -51,9 +51,9 @@ class Server(uvicorn.Server):
         self._app = app
 
     def teach(self, session: Session) -> None:
-        self.exporting = exporting = Exporting(taking := TakingAway(session))
+        self.exporting = exporting = ExportJobs(exports := Exports(session))
         routes = api.teaching_routes(session), api.explaining_routes(session), api.state_routes(exporting)
-        self.show("index.html", *routes, api.export_routes(taking, exporting))
+        self.show("index.html", *routes, api.export_routes(exports, exporting))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self.exporting:

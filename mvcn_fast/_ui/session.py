@@ -77,7 +77,7 @@ class Session:
         if entry.action != "remove" or (outcome := self.worker.outcome) is None:
             return entry
         answers, names = (
-            zip(outcome.pile.photos, outcome.pile.labels, strict=True),
+            zip(outcome.unlabelled.photos, outcome.unlabelled.labels, strict=True),
             {*map(self.lesson.spelt, entry.classes)},
         )
         return entry._replace(photos=tuple(photo for photo, label in answers if label in names))

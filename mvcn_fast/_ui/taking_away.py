@@ -23,7 +23,7 @@ class Exists(MVCNError):
     """The page asks whether to replace it."""
 
 
-class TakingAway:
+class Exports:
     def __init__(self, session: Session) -> None:
         self.session = session
         # Not every Learner's transforms fit a folder.
@@ -117,10 +117,12 @@ class TakingAway:
         """By unsorted photo: its class, the probability of that, and the flag where the model can tell."""
         if not (outcome := self.session.worker.outcome) or not outcome.classifier.classes.names:
             return {}
-        pile, unknown = outcome.pile, set(outcome.pile.unknown(unknown_rate))
+        unlabelled, unknown = outcome.unlabelled, set(outcome.unlabelled.unknown(unknown_rate))
         return {
-            photo: (label, probability, None if pile.familiarities is None else photo in unknown)
-            for photo, label, probability in zip(pile.photos, pile.labels, pile.probabilities, strict=True)
+            photo: (label, probability, None if unlabelled.familiarities is None else photo in unknown)
+            for photo, label, probability in zip(
+                unlabelled.photos, unlabelled.labels, unlabelled.probabilities, strict=True
+            )
         }
 
 

@@ -14,7 +14,7 @@ SUSPECTED = 0.3  # of the photos. The flag alone misses most classes of the mode
 
 
 @dataclass(frozen=True, eq=False)
-class Pile:
+class UnlabelledPhotos:
     """In the order of labelling."""
 
     photos: Sequence[str]
@@ -27,7 +27,7 @@ class Pile:
     second_width: int = 0
 
     @classmethod
-    def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "Pile":
+    def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "UnlabelledPhotos":
         if not classifier.classes.names:
             return cls(photos, features, [""] * len(photos), [0.0] * len(photos), None)
         logits, familiarity = classifier.scores(features)

@@ -9,7 +9,7 @@ from mvcn_fast._ui import wording
 from mvcn_fast._ui.general_model import has_one
 from mvcn_fast._ui.outcome import Outcome
 from mvcn_fast._ui.session import Session
-from mvcn_fast._ui.unsorted import Pile
+from mvcn_fast._ui.unsorted import UnlabelledPhotos
 from mvcn_fast._ui.uploads import MOST_MEGABYTES, MOST_PHOTOS
 
 Json = dict[str, Any]
@@ -120,8 +120,8 @@ def sort(session: Session, unknown_rate: float) -> Json:
     outcome, unsorted = session.worker.outcome, session.lesson.photos("unsorted")
     if outcome is None:
         return {"photos": [], "alike": [], "cannotTell": ""}
-    pile = outcome.pile
-    alike, unknown = _alike(pile, unknown_rate), set(pile.unknown(unknown_rate))
+    unlabelled = outcome.unlabelled
+    alike, unknown = _alike(unlabelled, unknown_rate), set(unlabelled.unknown(unknown_rate))
     return {
         "photos": [
             {
@@ -131,15 +131,15 @@ def sort(session: Session, unknown_rate: float) -> Json:
                 "probability": round(chance, 3),
                 "isUnknown": photo in unknown,
             }
-            for photo, label, chance in zip(pile.photos, pile.labels, pile.probabilities, strict=True)
+            for photo, label, chance in zip(unlabelled.photos, unlabelled.labels, unlabelled.probabilities, strict=True)
             if photo in unsorted
         ],
         "alike": [left for group in alike if (left := [photo for photo in group if photo in unsorted])],
-        "cannotTell": wording.for_unknown_photos(outcome) if pile.familiarities is None else "",
+        "cannotTell": wording.for_unknown_photos(outcome) if unlabelled.familiarities is None else "",
     }
 
 
-_alike = lru_cache(maxsize=2)(Pile.alike)  # the page asks after a step, and again when that is learnt
+_alike = lru_cache(maxsize=2)(UnlabelledPhotos.alike)  # the page asks after a step, and again when that is learnt
 
 
 def _named(session: Session, photos: Iterable[str]) -> list[Json]:

@@ -30,8 +30,11 @@ _PLACED = {
 
 def headline(outcome: Outcome) -> str | None:
     """What the page says before all else. Test photos of old classes check those too."""
-    is_tested = outcome.accuracy is not None and outcome.accuracy.before is not None
-    return advice.NOT_CHECKED if outcome.report and outcome.report.is_unchecked and not is_tested else None
+    return advice.NOT_CHECKED if outcome.report and outcome.report.is_unchecked and not _is_tested(outcome) else None
+
+
+def _is_tested(outcome: Outcome) -> bool:
+    return outcome.accuracy is not None and outcome.accuracy.before is not None
 
 
 def next_step(outcome: Outcome) -> tuple[str, str]:
@@ -39,7 +42,8 @@ def next_step(outcome: Outcome) -> tuple[str, str]:
     report = outcome.report
     assert report is not None
     is_tried = report.next_step == advice.TRY_SECOND_BACKBONE and outcome.lesson.second_backbone
-    if report.next_step in _ADVICE and not is_tried:
+    is_met = report.next_step == advice.TRY_OLD_PHOTOS and _is_tested(outcome)
+    if report.next_step in _ADVICE and not (is_tried or is_met):
         return _ADVICE[report.next_step]
     if outcome.accuracy is not None:  # a measurement outranks an estimate
         weak = [row["label"] for row in outcome.accuracy.classes if row["accuracy"] < _GOOD_ACCURACY]

@@ -179,8 +179,8 @@ def test_photos_that_the_model_remembers_are_left_out(model, digit_model, held_o
     assert (result["remembered"], whole.remembered, result["base"]) == (sevens, 0, whole_base)
     assert {row["label"] for row in result["classes"]} == set("012345689")
     assert f"Left out {sevens} photos" in mvcn("evaluate", model, *held_out)
-    is_remembered = bool
-    assert "learnt from all" in mvcn("evaluate", model, *held_out, "--min-accuracy", 1, fails=True)
+    shutil.copytree(seen[0].parent, tmp_path / "sevens/7")
+    assert "learnt from all" in mvcn("evaluate", model, tmp_path / "sevens", "--min-accuracy", 1, fails=True)
 
 
 def test_a_column_for_each_class(model, held_out):

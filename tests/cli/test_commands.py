@@ -95,7 +95,7 @@ def test_add_to_its_own_base_needs_overwrite(mvcn, digit_model, digit_folders, t
     model = shutil.copytree(digit_model, tmp_path / "model")
     add = ["add", model, digit_folders / "novel/train", "-o", model]
     assert "--overwrite" in mvcn(*add, fails=True)
-    assert "cannot tell what the old classes lose" in mvcn(*add, "--overwrite")
+    assert "The old classes were not checked" in mvcn(*add, "--overwrite")
     assert "already has '7', '8', '9'" in mvcn(*add, "--overwrite", fails=True)
     assert mvcn(*add, "--overwrite", "--replace", "--json")["classes"] == 10
 

@@ -10,9 +10,17 @@ import torch.nn.functional as F
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
-from mvcn_fast import MVCNError, add_classes, classify, evaluate, export_onnx, load_classifier, save_classifier
+from mvcn_fast import (
+    Classifier,
+    MVCNError,
+    add_classes,
+    classify,
+    evaluate,
+    export_onnx,
+    load_classifier,
+    save_classifier,
+)
 from mvcn_fast._data.answers import NO_FAMILIARITY
-from mvcn_fast._model import onnx_export
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 onnx_int8 = pytest.importorskip("mvcn_fast._model.onnx_int8")
@@ -52,7 +60,7 @@ def test_a_folder_to_hand_on_answers_alike_without_the_memory(mvcn, folder, held
 
 
 def test_familiarity_is_refused_where_the_model_cannot_tell(mvcn, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_export, "ready_to_answer", lambda classifier: (classifier, None, None))
+    monkeypatch.setattr(Classifier.__base__, "familiarity", None)
     assert NO_FAMILIARITY in mvcn("export", folder, "-o", tmp_path / "model.onnx", "--familiarity", fails=True)
 
 

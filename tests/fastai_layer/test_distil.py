@@ -10,6 +10,7 @@ pytest.importorskip("fastai")
 import timm
 from colours import photo
 from digits import digits
+from fastai.callback.core import Callback
 from PIL import Image
 from tiny_models import transformers_folder
 from torch import nn
@@ -94,7 +95,7 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
 
     monkeypatch.setattr(distillation, "floor_rare_logits", lambda answers, *_: answers)
     monkeypatch.setattr(distillation, "_OWN_RATE", distillation._UNTRAINED_RATE)
-    monkeypatch.setattr(distillation, "StillBackbone", distillation.Callback)
+    monkeypatch.setattr(distillation, "StillBackbone", Callback)
     unspared = distil(teacher, photos, epochs=4, device="cpu")
     before, after, faded = (accuracy(model, "23456") for model in (teacher, spared, unspared))
     assert after > before - 3 and faded < before - 10

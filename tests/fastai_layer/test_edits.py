@@ -68,9 +68,10 @@ def test_every_edit_works_on_every_kind_and_survives_saving(kind, colours, tmp_p
     data = write_photos(tmp_path / "data", ["007", "white", "pink", "café, au lait"])
     grown = add_classes(base, data, device="cpu", views=1, **options)
     model = save_classifier(grown, tmp_path / "model")
+    text_half = ["--second-backbone", base] if "image-text" in kind else []
     for command in (
-        ["rename", model, "pink", "rose"],
-        ["merge", model, "007", "white", "--into", "pale"],
+        ["rename", model, "pink", "rose", *text_half],
+        ["merge", model, "007", "white", "--into", "pale", *text_half],
         ["remove", model, "café, au lait"],
     ):
         mvcn(*command, "-o", model, "--overwrite")
@@ -194,7 +195,7 @@ def test_a_photo_that_it_has_learnt_from_counts_once(digit_model, halves):
 def test_a_class_of_format_1_whose_photos_were_not_kept_is_corrected_as_an_original_one(tmp_path, request):
     stored = request.config.rootpath / "tests/stored/format_1/two_rounds"
     learn = add_classes(stored, write_photos(tmp_path, ["white"]), extend=True, device="cpu")
-    assert learn.report.changes == ["white was given 4 photos, and is now the answer for 4"]
+    assert learn.report.changes == ["white: 4 of its 4 photos are now right"]
     changed = (head(learn).weight != head(load_classifier(stored)).weight).any(1)
     assert changed.tolist() == [name == "white" for name in learn.dls.vocab]
 
@@ -221,7 +222,7 @@ def test_one_folder_may_mix_known_and_new_classes(digits, digit_folders, tmp_pat
     looped.fit_one_cycle(2, cbs=MVCNCallback())
     for learn in (solved, looped):
         changed = (head(learn).weight[:7] != head(digits).weight[:7]).any(1).nonzero().flatten().tolist()
-        assert changed == [3] and "3 was given 5 photos, and is now the answer for 5" in str(learn.report)
+        assert changed == [3] and "3: 5 of its 5 photos are now right" in str(learn.report)
         assert carried(learn).history[-1].photos == {name: 4 + (name == "3") for name in names if name != "new"}
         assert 3 not in carried(learn).classes.added
     both = [digit_folders / "novel", digit_folders / "base"]

@@ -79,7 +79,8 @@ def test_every_kind_comes_back_whole_from_one_name(kind, private, colours, tmp_p
     again = reopened(learn, tmp_path)
     assert learn.report.duplicates and again.report.estimated_accuracy == learn.report.estimated_accuracy
     assert carried(again).history == carried(learn).history and carried(again).memory.settings.balance == 0.5
-    later = [add_classes(each, colours / "later", device="cpu") for each in (learn, again)]
+    text_half = base if "image-text" in kind else None
+    later = [add_classes(each, colours / "later", second_backbone=text_half, device="cpu") for each in (learn, again)]
     assert torch.equal(*map(probabilities, later))
 
 
@@ -109,13 +110,13 @@ def test_it_keeps_the_augmentation_the_path_and_the_columns(pickle_module, priva
 
 
 def test_pretraining_exports_during_a_fit_and_after_it(private, tmp_path):
-    class Exporting(vision.Callback):
+    class ExportJobs(vision.Callback):
         def after_epoch(self):
             self.learn.export(tmp_path / "during.pkl")
 
     options = {"size": 16, "model_args": {"widths": (4, 4, 4, 4)}, "valid_pct": 0.25, "device": "cpu"}
     learn = pretrain_learner(private / "old", "resnet12", **options)
-    learn.fit_sgd(1, checkpoint=private / "run.safetensors", cbs=Exporting())
+    learn.fit_sgd(1, checkpoint=private / "run.safetensors", cbs=ExportJobs())
     again = reopened(learn, tmp_path)
     assert our_names(tmp_path / "during.pkl") == {"mvcn_fast.exports rebuild"}
     assert torch.equal(probabilities(vision.load_learner(tmp_path / "during.pkl")), probabilities(learn))
@@ -162,7 +163,7 @@ def test_a_learner_that_we_left_as_it_was_does_not_need_us(colours, tmp_path):
 
 def test_a_newer_format_is_refused(learn, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(exports, "FORMAT_VERSION", 4)
+        patch.setattr(exports, "FORMAT_VERSION", 5)
         learn.export("model.pkl")
     for load in (vision.load_learner, lambda file: load_classifier(file, trust_pickle=True)):
         with pytest.raises(MVCNError, match=r"^this model was exported by a later release.* upgrade mvcn_fast$"):

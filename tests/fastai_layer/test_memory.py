@@ -86,7 +86,7 @@ def test_too_many_photos_are_refused_before_the_backbone_sees_one(base, colours,
     model = save_classifier(add_classes(base, colours / "new"), tmp_path / "model")
     monkeypatch.setattr("mvcn_fast._head.memory.MOST_PHOTOS", 11)
     assert add_classes(model, colours / "new", extend=True).report.images == {"007": 4, "white": 4}
-    monkeypatch.setattr("mvcn_fast._model.features._outputs", lambda *_: pytest.fail("features were computed"))
+    monkeypatch.setattr("mvcn_fast._model.backbone.Backbone.features", lambda *_: pytest.fail("features were computed"))
     with pytest.raises(MVCNError, match="up to 11 photos, and these would make 20"):
         add_classes(base, colours / "new", unlabelled=colours / "old")
     assert "would make 12" in mvcn("add", model, colours / "later", "-o", tmp_path / "more", fails=True)
@@ -150,12 +150,12 @@ def test_a_save_never_undoes_another_programs(base, colours, tmp_path, mvcn):
     assert opened(model).classes.names == [*OLD, "pink", "007", "white"]
 
 
-def test_evaluate_leaves_out_the_labelled_photos_that_it_remembers(base, colours, tmp_path, mvcn):
+def test_evaluate_leaves_out_the_photos_that_it_remembers(base, colours, tmp_path, mvcn):
     data = write_photos(tmp_path / "data", ["red", "white"], count=7)
-    learn = add_classes(base, colours / "new", base_data=colours / "old", unlabelled=data)
+    learn = add_classes(base, colours / "new", base_data=colours / "old", unlabelled=sorted(data.glob("*/6.png")))
     model = save_classifier(learn, tmp_path / "model")
     for result in (evaluate(learn, data).details(), mvcn("evaluate", model, data, "--json")):
-        assert result["remembered"] == 8 and [row["photos"] for row in result["classes"]] == [3, 3]
+        assert result["remembered"] == 10 and [row["photos"] for row in result["classes"]] == [2, 2]
     assert "learnt from all 8" in mvcn("evaluate", model, colours / "new", fails=True)
 
 

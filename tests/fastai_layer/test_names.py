@@ -108,7 +108,9 @@ def test_a_description_stands_for_the_name_through_every_change(base, whole, col
 
 def test_a_vocabulary_over_a_saved_folder_keeps_descriptions_and_reads_the_new_names(base, whole, colours, tmp_path):
     learn = add_classes(base, colours / "new", second_backbone=whole, descriptions={"007": "a yellow"})
-    given = add_classes(save_classifier(learn, tmp_path), colours / "later", vocab=[*OLD, "gold", "snow"])
+    given = add_classes(
+        save_classifier(learn, tmp_path), colours / "later", vocab=[*OLD, "gold", "snow"], second_backbone=whole
+    )
     renamed = add_classes(rename_classes(learn, {"007": "gold", "white": "snow"}), colours / "later")
     assert described(given) == {"gold": "a yellow"}
     torch.testing.assert_close(opened(given).memory.names, opened(renamed).memory.names)

@@ -201,7 +201,7 @@ def test_the_report_warns_of_twin_classes(new_learner, digit_folders, tmp_path, 
         shutil.copy(file, folder)
     new_learner(data=tmp_path / "data").fit(1, cbs=MVCNCallback())
     printed = capsys.readouterr().out
-    assert "what the old classes lose" in printed and "sept and seven are hard to tell apart" in printed
+    assert "old classes were not checked" in printed and "sept and seven are hard to tell apart" in printed
 
 
 @pytest.mark.parametrize("arch", ["test_resnet", models.resnet18], ids=["timm", "torchvision"])

@@ -77,7 +77,8 @@ def test_the_report_says_first_that_the_old_classes_were_not_checked(digit_model
     assert "typically" not in str(alone) and "two photos of each old class" in alone.next_step
 
     given = add_classes(digit_model, data, base_data=digit_folders / "base/valid", revise_old=True)
-    extended = add_classes(digit_model, [data, digit_folders / "base/valid"], extend=True, revise_old=True)
+    shutil.copytree(digit_folders / "base/valid", data, dirs_exist_ok=True)
+    extended = add_classes(digit_model, data, extend=True, revise_old=True)
     assert "not checked" not in f"{given.report} {extended.report}"
     assert extended.report.measured_base_loss == given.report.measured_base_loss is not None
     torch.testing.assert_close(extended.model.fc.weight, given.model.fc.weight, atol=1e-4, rtol=0)

@@ -132,7 +132,7 @@ def test_extending_and_correcting(grown, more, colours, tmp_path, device):
     options = {"extend": True, "base_data": colours / "old"}
     learn, on_cpu = (add_classes(grown, more, device=each, **options) for each in (device, "cpu"))
     assert_alike(learn, on_cpu, SAME_FIT)
-    assert [note.split()[:2] for note in learn.report.changes] == [["white", "has"], ["red", "was"]]
+    assert [note.split()[0] for note in learn.report.changes] == ["white", "red:"]
     assert_saves(learn, device, tmp_path / "model")
 
 

@@ -95,8 +95,9 @@ def test_the_folder_predicts_the_same_without_pickle(grown, colours, unseen, mvc
 
 
 def test_the_folder_takes_further_classes(grown, colours, mvcn, tmp_path):
-    _, learn, folder = grown
-    mvcn("add", folder, colours / "later", "-o", tmp_path / "later", "--device", "cpu")
+    (base, _), learn, folder = grown
+    text_half = ["--second-backbone", base] if learn.report.names_trust is not None else []
+    mvcn("add", folder, colours / "later", *text_half, "-o", tmp_path / "later", "--device", "cpu")
     later, files = load_classifier(tmp_path / "later", device="cpu"), sorted(colours.glob("[nl]*/*/1.png"))
     assert list(later.dls.vocab) == [*learn.dls.vocab, "pink"]
     unsaved = add_classes(learn, colours / "later", device="cpu")

@@ -35,7 +35,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:load_learner")
 
 
 def solved_again(classifier):
-    return [classifier.classes.names[row] for row in classifier.remembered().added.nonzero()[:, 0]]
+    return (
+        [classifier.classes.names[row] for row in classifier.memory.added.nonzero()[:, 0]] if classifier.memory else []
+    )
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=lambda path: path.name)

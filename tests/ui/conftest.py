@@ -148,13 +148,12 @@ def models(tmp_path_factory):
 @pytest.fixture
 def backbone(models, monkeypatch):
     """The name of a model without classes."""
-    network, real = open_network(models / "base").network[:-1], Source.open
+    network = open_network(models / "base").network[:-1]
     bare = Classifier.load(network, vocab=[], transform=tiny_models.TO_TENSOR)
-    monkeypatch.setattr(Source, "open", lambda self, **options: bare if self.model == "bare" else real(self, **options))
+    real_open, real_network = Source.open, Source.network
+    monkeypatch.setattr(Source, "open", lambda self: bare if self.model == "bare" else real_open(self))
     monkeypatch.setattr(
-        Source,
-        "network",
-        lambda self, named, real=Source.network: joined(bare) if self.model == "bare" else real(self, named),
+        Source, "network", lambda self, named: joined(bare) if self.model == "bare" else real_network(self, named)
     )
     return "bare"
 

@@ -12,14 +12,14 @@ from mvcn_fast._ui.source import Source
 @pytest.fixture
 def hub(models, monkeypatch):
     """Stands in for the hub: `size` is what it says of "siglip", and `loads` counts the downloads."""
-    state, real = {"size": 813_000_000, "loads": 0}, Source.open
+    state, real = {"size": 813_000_000, "loads": 0}, Source.network
 
     def opened(source, **options):
         state["loads"] += source.model == "siglip"
         return real(source.other(str(models / "second")) if source.model == "siglip" else source, **options)
 
     monkeypatch.setattr(general_model, "download_size", lambda _: state["size"])
-    monkeypatch.setattr(Source, "open", opened)
+    monkeypatch.setattr(Source, "network", opened)
     return state
 
 

@@ -219,7 +219,7 @@ def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, r
 
 
 def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch):
-    monkeypatch.setattr(exporting.Exporting, "_apart", lambda _, job, *arguments: job(*arguments))
+    monkeypatch.setattr(exporting.ExportJobs, "_apart", lambda _, job, *arguments: job(*arguments))
     monkeypatch.setitem(Classifier.distil.__kwdefaults__, "epochs", 1)
     page = serve(as_shipped=True)
     page.add("teach", "pink")

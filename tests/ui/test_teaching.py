@@ -10,6 +10,7 @@ import pytest
 import tiny_models
 from colours import photo
 
+from mvcn_fast import Classifier
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model import features
 from mvcn_fast._model.opening import open_network
@@ -229,8 +230,8 @@ def test_a_workspace_refuses_a_model_with_other_classes(serve, models, tmp_path)
 
 def test_a_model_that_does_not_resize_takes_photos_of_one_size(serve, models, monkeypatch):
     network = open_network(models / "base").network
-    model = open_network(network, vocab=tiny_models.OLD, transform=tiny_models.TO_TENSOR.transforms[-1])
-    monkeypatch.setattr(source, "open_any", lambda *_, **__: model)
+    model = Classifier.load(network, vocab=tiny_models.OLD, transform=tiny_models.TO_TENSOR.transforms[-1])
+    monkeypatch.setattr(source.Source, "open", lambda _: model)
     page = serve()
     page.add("teach", "pink")
     photo("pink").resize((30, 30)).save(file := io.BytesIO(), "PNG")
