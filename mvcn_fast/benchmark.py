@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 
@@ -15,8 +15,6 @@ from mvcn_fast._benchmark.settings import DEFAULT_METHODS, make_settings
 from mvcn_fast._devices import usable_device
 from mvcn_fast._errors import MVCNError
 from mvcn_fast._model.preprocessing import Transform
-
-if TYPE_CHECKING:
 
 __all__ = ["METHODS", "Results", "run_benchmark"]
 

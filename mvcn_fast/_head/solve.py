@@ -119,7 +119,8 @@ class Solver:
     def _without_new_room(self, term: Term, photos: Tensor, needed: Tensor) -> Term:
         """Take back what an added class's left-out photos gain from `term`, beyond what their mean `needed` to lead."""
         labels, (weight, bias) = self.memory.labels[photos], term.head
-        gains = (self._features[photos] * weight[labels]).sum(1) + bias[labels] - term.excess[photos, labels]
+        excess = term.excess[photos, labels].relu()  # or more would be taken than was given, and the rounds diverge
+        gains = (self._features[photos] * weight[labels]).sum(1) + bias[labels] - excess
         surplus = (self._by_class(gains, labels) - needed).relu()
         return Term(Head(weight, bias - surplus * self.memory.added), term.excess)
 

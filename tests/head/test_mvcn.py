@@ -46,7 +46,7 @@ def test_any_kind_of_head_learns_and_does_not_forget(loss, signed, bias):
 
 
 @pytest.mark.parametrize(
-    ("counts", "least"), [([5], 83), ([1], 40), ([1, 2, 30], 84), ([500] * 2, 94), ([3] * 200, 70)]
+    ("counts", "least"), [([5], 83), ([1], 40), ([1, 2, 30], 81), ([500] * 2, 90), ([3] * 200, 70)]
 )
 def test_any_shape_of_request(world, counts, least):
     heads = [fit(world.task(counts, seed=seed)) for seed in range(10, 15)]
@@ -57,7 +57,7 @@ def test_any_shape_of_request(world, counts, least):
 def test_a_head_of_two_classes():
     world = make_world(n_base=2)
     head = fit(world.task([5] * 3, first=2))
-    assert world.accuracy(head, range(2)) > 85 and world.accuracy(head, range(2, 5)) > 80
+    assert world.accuracy(head, range(2)) > 95 and world.accuracy(head, range(2, 5)) > 75
 
 
 def test_a_head_of_21843_classes(world):

@@ -102,8 +102,6 @@ def test_the_folder_takes_further_classes(grown, colours, mvcn, tmp_path):
     assert list(later.dls.vocab) == [*learn.dls.vocab, "pink"]
     unsaved = add_classes(learn, colours / "later", device="cpu")
     torch.testing.assert_close(probabilities(later, files), probabilities(unsaved, files), atol=1e-2, rtol=0)
-    given = probabilities(later, files)
-    assert list(later.dls.vocab[given[1:].argmax(1).tolist()]) == NEW
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -15,10 +15,11 @@ pytest.importorskip("transformers")
 from colours import COLOURS, write_photos
 from stored_models import assert_as_stored, exported_again, opened, probabilities
 
-from mvcn_fast import add_classes, novel_learner, remove_classes
-from mvcn_fast._fastai.view import carried, network_of
+from mvcn_fast import Classifier, add_classes, novel_learner, remove_classes
+from mvcn_fast._fastai.view import carried
 from mvcn_fast._model.classes import Change
 from mvcn_fast._model.files import read_tensors
+from mvcn_fast._model.joining import model_of
 from mvcn_fast._model.migration import with_statistics
 from mvcn_fast._model.opening import open_network
 
@@ -93,8 +94,7 @@ def test_a_class_that_lost_photos_counts_as_an_original_one(name, loss, colours)
         model = replace(model, history=[Change("add", {NEW[1]: 4}), Change("extend", {"007": 2})])
     model = with_statistics(replace(model, memory=None), statistics)
     assert solved_again(model) == NEW[1:]
-    grown = add_classes(model, colours / "later", revise_old=False, device="cpu")
-    head = network_of(grown).with_head_found().head
+    head = model_of(model, Classifier).add(colours / "later", revise_old=False).head
     assert torch.equal(head.weight[row], model.head.weight[row]) and head.weight.isfinite().all()
 
 
