@@ -31,7 +31,7 @@ setup(
     },
     entry_points={"console_scripts": settings["console_scripts"].split()},
     packages=find_packages(include=["mvcn_fast*"]),
-    package_data={"mvcn_fast": ["py.typed", "_data/*.html", "_ui/static/**/*"]},
+    package_data={"mvcn_fast": ["py.typed", "_evaluation/*.html", "_web/page/static/**/*"]},
     include_package_data=False,
     # These mark the wheel as binary; BuildOps fills them in for the compilers that it finds.
     ext_modules=[Extension(f"{PACKAGE}.{device}", [], py_limited_api=True) for device in ("cpu", "cuda")],

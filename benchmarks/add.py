@@ -18,7 +18,7 @@ import recorded
 import torch
 
 from mvcn_fast import MVCNCallback, add_classes, evaluate, load_classifier, novel_learner, ops
-from mvcn_fast._benchmark.methods import Imprinting
+from mvcn_fast._paper.methods import Imprinting
 
 IMAGES = Path(os.environ["MVCN_DATA"], "images")
 SUPPORT = IMAGES / "five_flowers/train"

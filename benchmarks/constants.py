@@ -21,10 +21,10 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from suite import DATA, dealt_out, features, memory_of, protocol
 
-from mvcn_fast._head.constants import SHIPPED, Constants
-from mvcn_fast._head.memory import UNLABELLED, Memory
-from mvcn_fast._head.solve import Solver
-from mvcn_fast._head.task import class_shares, margins
+from mvcn_fast._recipes.task import class_shares, margins
+from mvcn_fast._solver.constants import SHIPPED, Constants
+from mvcn_fast._solver.memory import UNLABELLED, Memory
+from mvcn_fast._solver.solve import Solver
 from mvcn_fast.recipes import Head
 
 sys.path.append(str(DATA / "heads"))

@@ -21,16 +21,16 @@ from pathlib import Path
 from recorded import check, finish
 
 from mvcn_fast import Classifier, pretrain_learner, save_classifier
-from mvcn_fast._benchmark.feature_store import Files
-from mvcn_fast._data.given import TeachingPhotos
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._fastai.distillation import train_student
-from mvcn_fast._model.feature_store import FeatureStore
-from mvcn_fast._model.features import AFRESH
-from mvcn_fast._model.fit import teach
-from mvcn_fast._model.opening import open_network
-from mvcn_fast._model.second_backbone import with_second_backbone
-from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._backbones.feature_store import FeatureStore
+from mvcn_fast._backbones.features import AFRESH
+from mvcn_fast._paper.stored_views import Files
+from mvcn_fast._photos.given import TeachingPhotos
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._storage.opening import open_network
+from mvcn_fast._teaching.fit import teach
+from mvcn_fast._teaching.round import Options, Round
+from mvcn_fast._teaching.second_backbone import with_second_backbone
+from mvcn_fast._training.distillation import train_student
 from mvcn_fast.recipes import Auto
 
 IMAGES, WORK = Path(os.environ["MVCN_DATA"], "images"), Path(sys.argv[1])

@@ -10,11 +10,11 @@ import sys
 
 import torch
 
-from mvcn_fast._benchmark.episodes import draw_episodes
-from mvcn_fast._benchmark.features import Features, Labelled
-from mvcn_fast._benchmark.run import run_episodes
-from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._data.samples import Sample, Split
+from mvcn_fast._paper.episode_features import Features, Labelled
+from mvcn_fast._paper.episodes import draw_episodes
+from mvcn_fast._paper.run import run_episodes
+from mvcn_fast._paper.settings import Settings
+from mvcn_fast._photos.samples import Sample, Split
 from mvcn_fast.recipes import Head, Paper
 
 # Base rows, width, scored base images, and images of each of 20 novel classes. The first is mini-ImageNet.

@@ -15,12 +15,12 @@ from recorded import check, finish
 from safetensors.torch import load_file, save_file
 
 from mvcn_fast import Classifier
-from mvcn_fast._benchmark.feature_store import default_cache
-from mvcn_fast._data.given import TeachingPhotos
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._model.features import AFRESH, Extractor
-from mvcn_fast._model.fit import teach
-from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._backbones.features import AFRESH, Extractor
+from mvcn_fast._paper.stored_views import default_cache
+from mvcn_fast._photos.given import TeachingPhotos
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._teaching.fit import teach
+from mvcn_fast._teaching.round import Options, Round
 from mvcn_fast.recipes import Auto
 
 FIRST, STEP, SHOTS, DRAWS = 60, 5, 5, 3

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from suite import DATA, features, memory_of, protocol
 
 from mvcn_fast import Classifier
-from mvcn_fast._data.listing import read_split
-from mvcn_fast._data.samples import Split
-from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.solve import solve
+from mvcn_fast._photos.listing import read_split
+from mvcn_fast._photos.samples import Split
+from mvcn_fast._solver.memory import Memory
+from mvcn_fast._solver.solve import solve
 from mvcn_fast.recipes import Head
 
 RECORDED_GAINS = {(None, True): 2.2, (None, False): 0.5, ("dinov2", True): 6.3, ("dinov2", False): 1.2}

@@ -12,9 +12,9 @@ from recorded import check, finish
 from safetensors.torch import load_file
 from suite import DATA, features, memory_of, protocol
 
-from mvcn_fast._head import estimates
-from mvcn_fast._head.memory import UNLABELLED, Memory
-from mvcn_fast._head.solve import solve
+from mvcn_fast._solver import estimates
+from mvcn_fast._solver.memory import UNLABELLED, Memory
+from mvcn_fast._solver.solve import solve
 from mvcn_fast.recipes import Head
 
 BACKBONES = {"own": (None, False), "DINOv2": ("dinov2", False), "SigLIP and names": ("siglip", True)}

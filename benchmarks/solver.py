@@ -13,10 +13,10 @@ import recorded
 import torch
 import torch.nn.functional as F
 
-from mvcn_fast._benchmark.episodes import batch_size
-from mvcn_fast._benchmark.settings import Settings
-from mvcn_fast._head.batched import fit_episodes
-from mvcn_fast._presets import get_preset
+from mvcn_fast._paper.episodes import batch_size
+from mvcn_fast._paper.settings import Settings
+from mvcn_fast._recipes.batched import fit_episodes
+from mvcn_fast._training.presets import get_preset
 from mvcn_fast.recipes import Head, Paper, Task
 
 # By base rows, width and views: the times quicker, on two cores of an AMD EPYC (Zen 5).

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from recorded import check, finish
 
-from mvcn_fast._head.memory import UNLABELLED, Memory, Settings
-from mvcn_fast._head.solve import solve
+from mvcn_fast._solver.memory import UNLABELLED, Memory, Settings
+from mvcn_fast._solver.solve import solve
 from mvcn_fast.recipes import Head
 
 DATA = Path(os.environ.get("MVCN_DATA") or Path(__file__).resolve().parents[2] / "shared")

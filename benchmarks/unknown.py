@@ -13,10 +13,10 @@ import torch
 from recorded import check, finish
 from suite import dealt_out, features, memory_of, protocol
 
-from mvcn_fast._data.answers import UNKNOWN_RATE
-from mvcn_fast._head import familiarity
-from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.solve import solve
+from mvcn_fast._photos.answers import UNKNOWN_RATE
+from mvcn_fast._solver import familiarity
+from mvcn_fast._solver.memory import Memory
+from mvcn_fast._solver.solve import solve
 from mvcn_fast.recipes import Head
 
 MODELS = list(protocol.models())

@@ -18,12 +18,12 @@ PAGE = Path(__file__).with_name("reference.md")
 MODULES = ["recipes", "ops", "benchmark", "plots", "resnet12"]
 # Users get these back, and never import them.
 RESULTS = [
-    "_model.report.Report",
-    "_model.evaluation.Accuracy",
-    "_model.learning_curve.LearningCurve",
-    "_fastai.distillation.DistilReport",
+    "_teaching.report.Report",
+    "_evaluation.accuracy.Accuracy",
+    "_evaluation.learning_curve.LearningCurve",
+    "_training.distillation.DistilReport",
 ]
-METHODS = ["_fastai.pretrain_loop.PretrainLearner.fit_sgd"]
+METHODS = ["_training.pretrain_loop.PretrainLearner.fit_sgd"]
 CLASSIFIER = [
     "load",
     "add",

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._old_exports import register_old_modules as _register_old_modules
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._storage.old_exports import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
     from mvcn_fast import benchmark, ops, plots, recipes
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
         save_classifier,
     )
     from mvcn_fast._fastai.novel_learner import add_classes, novel_learner
-    from mvcn_fast._fastai.pretrain_learner import pretrain_learner
-    from mvcn_fast._head.fit import fit_head
+    from mvcn_fast._solver.fit_head import fit_head
+    from mvcn_fast._training.pretrain_learner import pretrain_learner
     from mvcn_fast.classifier import Classifier
 
 # Names load on first use: `mvcn --help` needs no torch, and `fit_head` needs neither timm nor fastai.
@@ -38,13 +38,13 @@ _HOMES = {
     "evaluate": "_fastai.functions",
     "explain": "_fastai.functions",
     "export_onnx": "_fastai.functions",
-    "fit_head": "_head.fit",
+    "fit_head": "_solver.fit_head",
     "keep_classes": "_fastai.functions",
     "learning_curve": "_fastai.functions",
     "load_classifier": "_fastai.functions",
     "merge_classes": "_fastai.functions",
     "novel_learner": "_fastai.novel_learner",
-    "pretrain_learner": "_fastai.pretrain_learner",
+    "pretrain_learner": "_training.pretrain_learner",
     "remove_classes": "_fastai.functions",
     "rename_classes": "_fastai.functions",
     "save_classifier": "_fastai.functions",

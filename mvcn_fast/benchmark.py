@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from mvcn_fast._benchmark.feature_store import default_cache
-from mvcn_fast._benchmark.features import load_features, read_data
-from mvcn_fast._benchmark.registry import METHODS, Methods, choose_methods
-from mvcn_fast._benchmark.results import Results
-from mvcn_fast._benchmark.run import run_episodes
-from mvcn_fast._benchmark.settings import DEFAULT_METHODS, make_settings
-from mvcn_fast._devices import usable_device
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._model.preprocessing import Transform
+from mvcn_fast._backbones.preprocessing import Transform
+from mvcn_fast._common.devices import usable_device
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._paper.episode_features import load_features, read_data
+from mvcn_fast._paper.registry import METHODS, Methods, choose_methods
+from mvcn_fast._paper.results import Results
+from mvcn_fast._paper.run import run_episodes
+from mvcn_fast._paper.settings import DEFAULT_METHODS, make_settings
+from mvcn_fast._paper.stored_views import default_cache
 
 __all__ = ["METHODS", "Results", "run_benchmark"]
 

@@ -11,35 +11,35 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from mvcn_fast._data.answers import UNKNOWN_RATE
-from mvcn_fast._data.given import read_held_out, read_teaching_photos, readable_photos
-from mvcn_fast._data.listing import read_split
-from mvcn_fast._data.onnx_model import is_onnx
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._devices import Device, choose_device
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._head.fit import get_recipe
-from mvcn_fast._head.mvcn import Auto
-from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._hints import refuse_hints
-from mvcn_fast._model import edits
-from mvcn_fast._model.evaluation import Accuracy, Evaluated, Exported, evaluate
-from mvcn_fast._model.features import DEFAULT_VIEWS
-from mvcn_fast._model.files import is_export
-from mvcn_fast._model.fit import teach
-from mvcn_fast._model.folder import model_output, save_folder
-from mvcn_fast._model.joining import joined, model_of, predictor_of
-from mvcn_fast._model.model import Model
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.opening import open_network, require_classes
-from mvcn_fast._model.preprocessing import Transform
-from mvcn_fast._model.second_backbone import with_second_backbone
-from mvcn_fast._model.teaching import Options, Round, one_size
+from mvcn_fast._backbones.features import DEFAULT_VIEWS
+from mvcn_fast._backbones.files import is_export
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.preprocessing import Transform
+from mvcn_fast._common.devices import Device, choose_device
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import refuse_hints
+from mvcn_fast._evaluation.accuracy import Accuracy, Evaluated, Exported, evaluate
+from mvcn_fast._onnx.runtime import is_onnx
+from mvcn_fast._photos.answers import UNKNOWN_RATE
+from mvcn_fast._photos.given import read_held_out, read_teaching_photos, readable_photos
+from mvcn_fast._photos.listing import read_split
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._recipes.recipe import Recipe
+from mvcn_fast._solver.fit_head import get_recipe
+from mvcn_fast._solver.mvcn import Auto
+from mvcn_fast._storage.folder import model_output, save_folder
+from mvcn_fast._storage.opening import open_network, require_classes
+from mvcn_fast._teaching import edits
+from mvcn_fast._teaching.fit import teach
+from mvcn_fast._teaching.joining import joined, model_of, predictor_of
+from mvcn_fast._teaching.model import Model
+from mvcn_fast._teaching.round import Options, Round, one_size
+from mvcn_fast._teaching.second_backbone import with_second_backbone
 
 if TYPE_CHECKING:
     from fastai.learner import Learner
 
-    from mvcn_fast._model.onnx_export import Written
+    from mvcn_fast._onnx.writing import Written
 
 __all__ = ["Classifier"]
 
@@ -205,7 +205,7 @@ class Classifier(Model):
         """
         found = list(readable_photos(photos, skip_unreadable).values())
         require_classes(joined(self))
-        from mvcn_fast._fastai.distillation import train_student
+        from mvcn_fast._training.distillation import train_student
 
         file = None if checkpoint is None else Path(checkpoint).expanduser()
         return train_student(self, found, arch, size=size, epochs=epochs, checkpoint=file, seed=seed)
@@ -252,7 +252,7 @@ class Classifier(Model):
         - `standalone`: Go from `photo`, uint8 RGB of shape (height, width, 3), to its `probabilities`.
         - `opset`: The ONNX opset. By default PyTorch's.
         """
-        from mvcn_fast._model.onnx_export import write_onnx  # its checks import scikit-learn
+        from mvcn_fast._onnx.writing import write_onnx  # its checks import scikit-learn
 
         rate, whole = unknown_rate if familiarity else None, require_classes(joined(self))
         return write_onnx(whole, path, overwrite, rate, int8=int8, standalone=standalone, opset=opset)

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 __all__ = ["rebuild"]
 
@@ -14,17 +14,17 @@ FORMAT_VERSION = 4
 
 # Stored files hold the kinds and the keys of their state, so neither may change. The code on the right may move.
 _BY_ARGUMENTS = {
-    "distil_report": "_fastai.distillation:DistilReport",
-    "classifier": "_model.network:LabelledNetwork",
-    "classes": "_model.classes:Classes",
-    "change": "_model.classes:Change",
-    "head": "_head.task:Head",
-    "memory": "_head.memory:Memory",
-    "report": "_model.report:Report",
-    "steps": "_model.preprocessing:Steps",
-    "transformed": "_model.preprocessing:Transformed",
-    "both_inputs": "_model.both_inputs:BothInputs",
-    "processed": "_model.adapters.transformers_models:Processed",
+    "distil_report": "_training.distillation:DistilReport",
+    "classifier": "_backbones.network:LabelledNetwork",
+    "classes": "_backbones.classes:Classes",
+    "change": "_backbones.classes:Change",
+    "head": "_recipes.task:Head",
+    "memory": "_solver.memory:Memory",
+    "report": "_teaching.report:Report",
+    "steps": "_backbones.preprocessing:Steps",
+    "transformed": "_backbones.preprocessing:Transformed",
+    "both_inputs": "_backbones.both_inputs:BothInputs",
+    "processed": "_backbones.adapters.from_transformers:Processed",
     "learner_preprocessing": "_fastai.learner_transforms:LearnerPreprocessing",
     "no_photos": "_fastai.learner_transforms:NoPhotos",
     "transforms": "_fastai.transforms:Transforms",
@@ -37,32 +37,32 @@ _BY_ARGUMENTS = {
     "mvcn_callback": "_fastai.callback:MVCNCallback",
     "feature_cache": "_fastai.feature_cache:FeatureCache",
     "frozen_backbone": "_fastai.frozen:FrozenBackbone",
-    "still_backbone": "_fastai.pretrain_loop:StillBackbone",
+    "still_backbone": "_training.pretrain_loop:StillBackbone",
     "head_parameters": "_fastai.frozen:HeadParameters",
     "row_accuracy": "_fastai.metrics:RowAccuracy",
-    "plain_recipe": "_head.recipe:Recipe",
-    "auto_recipe": "_head.mvcn:Auto",
-    "paper_recipe": "_head.paper:Paper",
-    "pretraining": "_presets:Pretraining",
+    "plain_recipe": "_recipes.recipe:Recipe",
+    "auto_recipe": "_solver.mvcn:Auto",
+    "paper_recipe": "_recipes.paper:Paper",
+    "pretraining": "_training.presets:Pretraining",
 }
 # Functions, and the classes whose objects keep the attributes that torch or fastai would write.
 _BY_ATTRIBUTES = {
     "learner": "_fastai.view:ClassifierLearner",
-    "pretraining_learner": "_fastai.pretrain_loop:PretrainLearner",
-    "two_backbones": "_model.two_backbones:TwoBackboneNetwork",
-    "second_backbone": "_model.two_backbones:SecondBackbone",
-    "transformers_network": "_model.adapters.transformers_models:TransformersNetwork",
-    "image_half": "_model.adapters.image_text_models:ImageHalf",
-    "log": "_model.logits:Log",
-    "concat_pool": "_model.blueprint:ConcatPool",
-    "timm_body": "_model.blueprint:TimmBody",
+    "pretraining_learner": "_training.pretrain_loop:PretrainLearner",
+    "two_backbones": "_backbones.two_backbones:TwoBackboneNetwork",
+    "second_backbone": "_backbones.two_backbones:SecondBackbone",
+    "transformers_network": "_backbones.adapters.from_transformers:TransformersNetwork",
+    "image_half": "_backbones.adapters.from_image_text:ImageHalf",
+    "log": "_backbones.logits:Log",
+    "concat_pool": "_backbones.blueprint:ConcatPool",
+    "timm_body": "_backbones.blueprint:TimmBody",
     "resnet12": "resnet12:ResNet12",
     "resnet12_block": "resnet12:_Block",
-    "preprocess_crop": "_fastai.pretrain_learner:PreprocessCrop",
-    "sample": "_data.samples:Sample",
-    "crop_and_flip": "_model.preprocessing:crop_and_flip",
+    "preprocess_crop": "_training.pretrain_learner:PreprocessCrop",
+    "sample": "_photos.samples:Sample",
+    "crop_and_flip": "_backbones.preprocessing:crop_and_flip",
     "label_of": "_fastai.transforms:label_of",
-    "share_equal": "_fastai.pretrain_learner:_share_equal",
+    "share_equal": "_training.pretrain_learner:_share_equal",
     "export": "_fastai.view:export",
 }
 _HOMES = {kind: f"mvcn_fast.{home}" for kind, home in (_BY_ARGUMENTS | _BY_ATTRIBUTES).items()}
@@ -98,7 +98,7 @@ def rebuild(version: int, kind: str, state: dict[str, Any] | None = None) -> Any
     if kind == "head":  # `load_learner(cpu=False)` moves every tensor
         return code(**_on_cpu(state))
     if kind == "memory":
-        settings = resolve_name("mvcn_fast._head.memory:Settings")(**state["settings"])
+        settings = resolve_name("mvcn_fast._solver.memory:Settings")(**state["settings"])
         return code.from_tensors(_on_cpu(state["tensors"]), state["second_width"], settings)
     return code(**state)
 

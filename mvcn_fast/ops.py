@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._ops import native
 
 __all__ = ["backend", "balance_", "center_novel_", "normalize_"]

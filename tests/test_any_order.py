@@ -13,7 +13,7 @@ from PIL import Image
 from tiny_models import TO_TENSOR, layers
 
 from mvcn_fast import Classifier
-from mvcn_fast._model.classes import photo_counts
+from mvcn_fast._backbones.classes import photo_counts
 
 ORIGINAL = ["ash", "beech", "cedar", "damson"]
 pytestmark = pytest.mark.filterwarnings("ignore:Replacing drops", "ignore:This model cannot tell")

@@ -9,8 +9,9 @@ from colours import photo, write_photos
 from fastai.torch_core import defaults
 from tiny_models import OLD, TO_TENSOR, layers, timm_model
 
-from mvcn_fast import MVCNCallback, _devices, add_classes, classify, load_classifier, novel_learner
-from mvcn_fast._model.backbone import Backbone
+from mvcn_fast import MVCNCallback, add_classes, classify, load_classifier, novel_learner
+from mvcn_fast._backbones.backbone import Backbone
+from mvcn_fast._common import devices
 
 NAMED = {"vocab": OLD, "transform": TO_TENSOR}
 
@@ -50,10 +51,10 @@ def test_the_cpu_is_the_default_where_torch_is_built_for_a_gpu_that_is_not_there
 
 
 def test_fastais_switch_to_the_cpu_still_holds(monkeypatch):
-    monkeypatch.setattr(_devices, "best_device", lambda: torch.device("mps"))
-    assert _devices.choose_device(None).type == "mps"
+    monkeypatch.setattr(devices, "best_device", lambda: torch.device("mps"))
+    assert devices.choose_device(None).type == "mps"
     monkeypatch.setattr(defaults, "use_cuda", False)
-    assert _devices.choose_device(None).type == "cpu"
+    assert devices.choose_device(None).type == "cpu"
 
 
 def test_info_names_it(mvcn, monkeypatch):

@@ -17,7 +17,7 @@ from torchvision import transforms
 
 import mvcn_fast
 from mvcn_fast import Classifier, MVCNError
-from mvcn_fast._head.memory import Memory
+from mvcn_fast._solver.memory import Memory
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
 

@@ -114,7 +114,7 @@ def readers_folder(tmp_path, monkeypatch):
     from huggingface_hub import constants
     from tiny_models import image_text_folder, timm_model
 
-    from mvcn_fast._model.published import SHORT_NAMES
+    from mvcn_fast._backbones.published import SHORT_NAMES
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -164,7 +164,7 @@ def run_line(line, monkeypatch):
         case ["curl", *_, address]:
             port, route = re.match(r"http://127\.0\.0\.1:(\d+)(/\w+)", address).groups()
             assert int(port) == COMMANDS["serve"].make_context("serve", ["model"]).params["port"]
-            assert f'"{route}"' in text(ROOT / "mvcn_fast/_serve/app.py"), line
+            assert f'"{route}"' in text(ROOT / "mvcn_fast/_web/server/app.py"), line
         case ["pytest" | "nbdev-test"]:
             pass  # .ci/run runs both
         case ["python", script, *_] | [script, *_]:

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from mvcn_fast._intervals import wilson_interval
+from mvcn_fast._common.intervals import wilson_interval
 
 
 @pytest.mark.parametrize("count", [1, 7, 20, 1000])

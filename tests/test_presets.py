@@ -1,7 +1,7 @@
 import pytest
 
 from mvcn_fast import MVCNError
-from mvcn_fast._presets import PRESETS, get_preset
+from mvcn_fast._training.presets import PRESETS, get_preset
 from mvcn_fast.recipes import Paper
 
 

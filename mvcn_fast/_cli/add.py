@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import print_saved
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
 
 
 def add(
@@ -53,14 +53,14 @@ def add(
     json: options.Json = False,
 ) -> None:
     """Add the classes in IMAGES to the model BASE, and report how it went."""
-    from mvcn_fast._data.given import read_teaching_photos
-    from mvcn_fast._data.names import read_descriptions
+    from mvcn_fast._photos.class_lists import read_descriptions
+    from mvcn_fast._photos.given import read_teaching_photos
 
     if images is None and descriptions is None:
         raise MVCNError("give the new classes: a folder of photos for each, or --descriptions")
     texts = descriptions and read_descriptions(descriptions, reading.encoding)
 
-    from mvcn_fast._model.folder import model_output
+    from mvcn_fast._storage.folder import model_output
     from mvcn_fast.classifier import open_for
 
     with model_output(output, overwrite):

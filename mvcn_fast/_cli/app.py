@@ -13,7 +13,7 @@ from mvcn_fast._cli.add import add
 from mvcn_fast._cli.benchmark import benchmark
 from mvcn_fast._cli.demo import demo
 from mvcn_fast._cli.distil import distil
-from mvcn_fast._cli.edits import keep, merge, remove, rename
+from mvcn_fast._cli.editing import keep, merge, remove, rename
 from mvcn_fast._cli.evaluate import evaluate
 from mvcn_fast._cli.export import export
 from mvcn_fast._cli.info import info
@@ -24,8 +24,8 @@ from mvcn_fast._cli.pretrain import pretrain
 from mvcn_fast._cli.serve import serve
 from mvcn_fast._cli.startup import skip_teardown
 from mvcn_fast._cli.ui import ui
-from mvcn_fast._data.samples import shorten
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._photos.samples import shorten
 
 _LONGEST_MESSAGE = 4000  # about a screen
 # How torch words it, on a CPU and on a GPU. Its own class for the latter cannot be named without importing it.

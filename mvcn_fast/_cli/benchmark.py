@@ -7,12 +7,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from mvcn_fast._benchmark.settings import DEFAULT_METHODS, Settings
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, print_json
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
-from mvcn_fast._presets import PRESETS
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._paper.settings import DEFAULT_METHODS, Settings
+from mvcn_fast._training.presets import PRESETS
 
 _MODEL_HELP = "A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl. Leave it out to use features."
 _METHOD_HELP = (
@@ -57,7 +57,7 @@ def benchmark(
     if any(":" in name for name in methods):
         sys.path.append(os.getcwd())  # which an installed command lacks
 
-    from mvcn_fast._benchmark.results import check_output
+    from mvcn_fast._paper.results import check_output
     from mvcn_fast.benchmark import run_benchmark
 
     if output is not None:

@@ -8,9 +8,9 @@ import numpy as np
 from fastai.learner import Learner
 from PIL import Image, ImageDraw
 
-from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.loaders import Device
-from mvcn_fast._fastai.pretrain_learner import pretrain_learner
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._training.pretrain_learner import pretrain_learner
 
 COLOURS = {
     "red": (215, 45, 45),

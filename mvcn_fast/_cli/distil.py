@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import print_saved
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 
 def distil(
@@ -25,9 +25,9 @@ def distil(
     json: options.Json = False,
 ) -> None:
     """Train one plain network on MODEL's answers for PHOTOS. If it is stopped, the same command goes on."""
-    from mvcn_fast._data.listing import readable_images
-    from mvcn_fast._model.files import as_path
-    from mvcn_fast._model.folder import model_output
+    from mvcn_fast._backbones.files import as_path
+    from mvcn_fast._photos.listing import readable_images
+    from mvcn_fast._storage.folder import model_output
     from mvcn_fast.classifier import Classifier
 
     target = output.expanduser().resolve()

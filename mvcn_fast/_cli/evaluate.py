@@ -9,10 +9,10 @@ from typer import Argument, Exit, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, percent, print_json, table
-from mvcn_fast._data.atomic import check_output_file, replacing_file
-from mvcn_fast._data.samples import abridge, quoted
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.atomic import check_output_file, replacing_file
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._photos.samples import abridge, quoted
 
 NOT_GOOD_ENOUGH = 3  # 1 and 2 are for mistakes in the input and in the options
 _MOST_CLASSES, _MOST_LINES = 100, 10
@@ -42,9 +42,9 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Print the accuracy in percent on new classes, on old ones, their mean, and by class."""
-    from mvcn_fast._data.evaluation_page import evaluation_page
-    from mvcn_fast._data.given import read_held_out
-    from mvcn_fast._data.listing import read_split
+    from mvcn_fast._evaluation.evaluation_page import evaluation_page
+    from mvcn_fast._photos.given import read_held_out
+    from mvcn_fast._photos.listing import read_split
 
     if max_forgetting is not None and before is None:
         raise MVCNError("--max-forgetting is measured against an earlier model: name it with --before")
@@ -53,8 +53,9 @@ def evaluate(
     samples = read_held_out(folders, **reading.keywords())
     known = [] if taught is None else read_split(taught, allow_conflicts=True, **reading.keywords()).train
 
-    from mvcn_fast._model import evaluation, likeness
-    from mvcn_fast._model.adapters.state_dicts import is_weights
+    from mvcn_fast._backbones.adapters.from_state_dicts import is_weights
+    from mvcn_fast._evaluation import accuracy as evaluation
+    from mvcn_fast._evaluation import likeness
     from mvcn_fast.classifier import Classifier, open_predictor
 
     # Of two models, --arch and its like describe the one that is a file of weights.
@@ -88,7 +89,7 @@ def _check_report(report: Path, overwrite: bool) -> None:
 
 
 def _details(result: dict[str, Any]) -> Iterator[str]:
-    from mvcn_fast._data.evaluation_page import comparison, lost_to
+    from mvcn_fast._evaluation.evaluation_page import comparison, lost_to
 
     yield from (f"{name:6}{percent(result[key]):>6}" for key, name in _GROUPS.items())
     if count := result["remembered"]:

@@ -8,12 +8,12 @@ from typer import Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, print_json
-from mvcn_fast._data.answers import UNKNOWN_RATE
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._photos.answers import UNKNOWN_RATE
 
 if TYPE_CHECKING:
-    from mvcn_fast._model.network import LabelledNetwork
+    from mvcn_fast._backbones.network import LabelledNetwork
 
 
 def export(
@@ -36,7 +36,7 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write a copy of MODEL to share, without its memory of photos: one ONNX file, or a folder."""
-    from mvcn_fast._data.listing import readable_images
+    from mvcn_fast._photos.listing import readable_images
 
     target, hints = output.expanduser(), described.hints()
     if target.suffix.lower() != ".onnx" and not target.is_file():
@@ -45,8 +45,8 @@ def export(
         return _export_folder(model, hints, output, overwrite, json)
     photos = readable_images(int8, skip_unreadable) if int8 else None
 
-    from mvcn_fast._model.joining import predictor_of
-    from mvcn_fast._model.onnx_export import write_onnx
+    from mvcn_fast._onnx.writing import write_onnx
+    from mvcn_fast._teaching.joining import predictor_of
 
     for library in ("torch.onnx", "onnxscript"):  # what matters of their logs is raised
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -65,15 +65,15 @@ def export(
 
 def _open(model: str, hints: dict[str, Any]) -> "LabelledNetwork":
     """As a whole network, since one that can only predict may be exported too."""
-    from mvcn_fast._model.opening import require_classes
+    from mvcn_fast._storage.opening import require_classes
     from mvcn_fast.classifier import open_model
 
     return require_classes(open_model(model, "cpu", **hints), check=hints["vocab"] is not None)
 
 
 def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: bool, json: bool) -> None:
-    from mvcn_fast._model.files import as_path
-    from mvcn_fast._model.folder import check_output, save_folder
+    from mvcn_fast._backbones.files import as_path
+    from mvcn_fast._storage.folder import check_output, save_folder
 
     if as_path(model).resolve() == output.expanduser().resolve():
         raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")

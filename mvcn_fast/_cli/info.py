@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, print_json, table
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
 
 
 def info(
@@ -32,7 +32,7 @@ def info(
 
 
 def _learning_curve(model: str, hints: dict[str, Any], json: bool) -> None:
-    from mvcn_fast._model.learning_curve import learning_curve
+    from mvcn_fast._evaluation.learning_curve import learning_curve
     from mvcn_fast.classifier import Classifier
 
     curve = learning_curve(Classifier.load(model, device="cpu", **hints))
@@ -45,8 +45,8 @@ def _learning_curve(model: str, hints: dict[str, Any], json: bool) -> None:
 
 
 def _model(model: str, hints: dict[str, Any], json: bool) -> None:
-    from mvcn_fast._model.classes import photo_counts
-    from mvcn_fast._model.opening import require_classes
+    from mvcn_fast._backbones.classes import photo_counts
+    from mvcn_fast._storage.opening import require_classes
     from mvcn_fast.classifier import open_model
 
     classifier = require_classes(open_model(model, "cpu", **hints), check=hints["vocab"] is not None)
@@ -71,7 +71,7 @@ def _model(model: str, hints: dict[str, Any], json: bool) -> None:
 
 
 def _installation(json: bool) -> None:
-    from mvcn_fast._devices import gpu_names
+    from mvcn_fast._common.devices import gpu_names
     from mvcn_fast._ops.native import describe
 
     versions = {package: version(package) for package in ("mvcn_fast", "torch", "timm", "fastai")}

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.model_options import ModelOptions
 
 Model = Annotated[str, Argument(help="A saved folder, a timm or Hugging Face name, a file of weights, or a .pkl.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to save to, or NAME.pkl for a fastai export.")]

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mvcn_fast._data.samples import printable
+from mvcn_fast._common.errors import printable
 
 if TYPE_CHECKING:
     from mvcn_fast.classifier import Classifier

@@ -11,9 +11,9 @@ from typer import Argument, Option
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
-from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
-from mvcn_fast._data.atomic import check_output_file, replacing_file
-from mvcn_fast._hints import ModelOptions, refuse_hints
+from mvcn_fast._common.atomic import check_output_file, replacing_file
+from mvcn_fast._common.model_options import ModelOptions, refuse_hints
+from mvcn_fast._photos.answers import NO_FAMILIARITY, UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
 
 
 def predict(
@@ -31,7 +31,7 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Print the likeliest classes of each photo, and whether it is of none of them."""
-    from mvcn_fast._data.listing import Unreadable, readable_images, report_unreadable
+    from mvcn_fast._photos.listing import Unreadable, readable_images, report_unreadable
 
     check_unknown_rate(unknown_rate)
     if csv is not None:
@@ -79,7 +79,7 @@ def _check_csv(path: Path, overwrite: bool) -> None:
 
 def open_quickly(model: str, device: str | None, described: ModelOptions) -> Predictor:
     """`open_predictor`, but that an ONNX file needs no torch."""
-    from mvcn_fast._data.onnx_model import OnnxModel, is_onnx
+    from mvcn_fast._onnx.runtime import OnnxModel, is_onnx
 
     if is_onnx(model):
         refuse_hints(described.hints(), "an ONNX file")

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line, print_json
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._presets import PRESETS
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._training.presets import PRESETS
 
 
 def pretrain(
@@ -48,8 +48,8 @@ def pretrain(
 
     from mvcn_fast._fastai.functions import save_classifier
     from mvcn_fast._fastai.monitoring import ShowProgress
-    from mvcn_fast._fastai.pretrain_learner import pretrain_learner
-    from mvcn_fast._model.folder import check_output, model_output
+    from mvcn_fast._storage.folder import check_output, model_output
+    from mvcn_fast._training.pretrain_learner import pretrain_learner
 
     is_first = rank_distrib() == 0  # of several processes, one prints and writes
     target = output.expanduser().resolve()

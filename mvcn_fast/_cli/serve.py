@@ -11,12 +11,12 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.predict import open_quickly
-from mvcn_fast._data.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._photos.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
 
 if TYPE_CHECKING:
-    from mvcn_fast._serve.batching import Model
+    from mvcn_fast._web.server.batching import Model
 
 _NEEDED = ("fastapi", "fastapi_offline", "python_multipart", "uvicorn")
 
@@ -46,9 +46,9 @@ def serve(
         )
     if token and not (token.isascii() and token.isprintable() and token == token.strip()):
         raise MVCNError("a token travels in a header, so it must be plain ASCII with no space or line break round it")
-    from mvcn_fast._serve.app import server_for
-    from mvcn_fast._serve.batching import Watched
-    from mvcn_fast._ui.listening import address_of, listener
+    from mvcn_fast._web.listening import address_of, listener
+    from mvcn_fast._web.server.app import server_for
+    from mvcn_fast._web.server.batching import Watched
 
     with (
         listener(port, host) as listening,
@@ -71,10 +71,10 @@ def _is_loopback(host: str) -> bool:
 
 
 def _open(model: str, device: str | None, described: ModelOptions) -> "Model":
-    from mvcn_fast._data.onnx_model import OnnxModel
+    from mvcn_fast._onnx.runtime import OnnxModel
 
     if isinstance(opened := open_quickly(model, device, described), OnnxModel):
         return opened
-    from mvcn_fast._serve.torch_model import TorchModel
+    from mvcn_fast._web.server.torch_model import TorchModel
 
     return TorchModel(opened)  # type: ignore[arg-type]

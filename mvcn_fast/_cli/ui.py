@@ -14,8 +14,8 @@ from typer import Argument, Option
 
 from mvcn_fast._cli import options
 from mvcn_fast._cli.output import one_line
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
 
 
 def ui(
@@ -35,15 +35,15 @@ def ui(
     """Teach MODEL in the browser: drop photos, see how it does, correct it, and take it away."""
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise MVCNError(f"the page needs {' and '.join(missing)}: install the extra, with `pip install '.[ui]'`")
-    from mvcn_fast._ui.listening import address_of, listener
-    from mvcn_fast._ui.workspace import Workspace, link_to, usual_workspace
+    from mvcn_fast._web.listening import address_of, listener
+    from mvcn_fast._web.page.workspace import Workspace, link_to, usual_workspace
 
     with listener(port) as listening, ExitStack() as held:
         work = held.enter_context(closing(Workspace(workspace or usual_workspace(model)))) if model else None
 
-        from mvcn_fast._ui.server import server_for, starting_server
-        from mvcn_fast._ui.source import Source
-        from mvcn_fast._ui.starting import Starts
+        from mvcn_fast._web.page.server import server_for, starting_server
+        from mvcn_fast._web.page.source import Source
+        from mvcn_fast._web.page.starting import Starts
 
         source = Source(model or "", device, **asdict(described))
         server = held.enter_context(

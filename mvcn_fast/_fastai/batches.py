@@ -11,14 +11,14 @@ from fastai.torch_core import no_random, to_device
 from fastcore.foundation import L
 from torch import Tensor
 
-from mvcn_fast._data.images import ahead
-from mvcn_fast._devices import without_tf32
+from mvcn_fast._backbones.features import Batch, Features, photos_at_once, stream_outputs
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.two_backbones import TwoBackboneNetwork
+from mvcn_fast._common.devices import without_tf32
+from mvcn_fast._common.progress import progress
 from mvcn_fast._fastai.transforms import OpenImage
-from mvcn_fast._model.features import Batch, Features, photos_at_once, stream_outputs
-from mvcn_fast._model.joining import backbones_of
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.two_backbones import TwoBackboneNetwork
-from mvcn_fast._progress import progress
+from mvcn_fast._photos.images import ahead
+from mvcn_fast._teaching.joining import backbones_of
 
 
 def example_of(learn: Learner) -> Tensor:

@@ -6,15 +6,15 @@ from fastai.callback.core import GatherPredsCallback
 from fastai.callback.schedule import LRFinder
 from fastai.callback.tracker import SaveModelCallback
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.layers import LinearHead
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.frozen import Freezing
 from mvcn_fast._fastai.learner_fit import conclude, fit_of, layers_of, start_of
 from mvcn_fast._fastai.view import find_callback
-from mvcn_fast._head.fit import get_recipe
-from mvcn_fast._head.recipe import Recipe, overrides
-from mvcn_fast._head.task import Head
-from mvcn_fast._model.fit import Fit
-from mvcn_fast._model.layers import LinearHead
+from mvcn_fast._recipes.recipe import Recipe, overrides
+from mvcn_fast._recipes.task import Head
+from mvcn_fast._solver.fit_head import get_recipe
+from mvcn_fast._teaching.fit import Fit
 
 
 class MVCNCallback(Freezing):

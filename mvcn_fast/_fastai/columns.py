@@ -10,12 +10,12 @@ import pandas as pd
 from fastai.data.core import DataLoaders
 from fastai.data.transforms import ColReader
 
-from mvcn_fast._data.boxes import box_columns
-from mvcn_fast._data.images import open_image
-from mvcn_fast._data.pixels import cropped
-from mvcn_fast._data.rows import InMemory, cell_text, flag
-from mvcn_fast._data.samples import Crop, TableLayout, clean_label
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._photos.boxes import box_columns
+from mvcn_fast._photos.images import open_image
+from mvcn_fast._photos.pixels import cropped
+from mvcn_fast._photos.rows import InMemory, cell_text, flag
+from mvcn_fast._photos.samples import Crop, TableLayout, clean_label
 
 
 @dataclass(frozen=True)

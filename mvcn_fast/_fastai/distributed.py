@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 try:
     from accelerate import PartialState

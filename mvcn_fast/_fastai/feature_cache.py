@@ -8,11 +8,11 @@ import torch
 from fastai.callback.mixup import CutMix
 from torch import Tensor, nn
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.features import Features
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.batches import example_of, features_of
 from mvcn_fast._fastai.view import Interruptible, find_callback, network_of
-from mvcn_fast._model.features import Features
-from mvcn_fast._model.network import LabelledNetwork
 
 
 class FeatureCache(Interruptible):

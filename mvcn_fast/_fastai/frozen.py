@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fastai.callback.schedule import LRFinder
 from torch import nn
 
+from mvcn_fast._backbones.layers import LinearHead
+from mvcn_fast._backbones.wrappers import unwrapped
 from mvcn_fast._fastai.view import Interruptible, carried, find_callback
-from mvcn_fast._model.layers import LinearHead
-from mvcn_fast._model.wrappers import unwrapped
 
 
 @dataclass

@@ -8,22 +8,22 @@ from typing import Any
 import pandas as pd
 from fastai.learner import Learner
 
-from mvcn_fast._data.answers import UNKNOWN_RATE
-from mvcn_fast._data.given import read_held_out, readable_photos
-from mvcn_fast._devices import Device
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.preprocessing import Transform
+from mvcn_fast._common.devices import Device
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._evaluation import accuracy, likeness
+from mvcn_fast._evaluation import learning_curve as curves
 from mvcn_fast._fastai.learner_adapter import ModelSource
 from mvcn_fast._fastai.loaders import first_photos, read_data
 from mvcn_fast._fastai.view import named_network_of, predicting_learner
-from mvcn_fast._model import evaluation, likeness
-from mvcn_fast._model import learning_curve as curves
-from mvcn_fast._model.folder import save_folder
-from mvcn_fast._model.joining import joined, predictor_of
-from mvcn_fast._model.model import Model
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.onnx_export import write_onnx
-from mvcn_fast._model.opening import require_classes
-from mvcn_fast._model.preprocessing import Transform
+from mvcn_fast._onnx.writing import write_onnx
+from mvcn_fast._photos.answers import UNKNOWN_RATE
+from mvcn_fast._photos.given import read_held_out, readable_photos
+from mvcn_fast._storage.folder import save_folder
+from mvcn_fast._storage.opening import require_classes
+from mvcn_fast._teaching.joining import joined, predictor_of
+from mvcn_fast._teaching.model import Model
 from mvcn_fast.classifier import Classifier, open_model, open_predictor
 
 _CHECKED_PHOTOS = 2  # of the Learner's own, on which a save must give the same scores
@@ -110,11 +110,11 @@ def evaluate(
     device: Device = None,
     trust_pickle: bool = False,
     **options: Any,
-) -> evaluation.Accuracy:
+) -> accuracy.Accuracy:
     """As `Classifier.evaluate`, for a Learner, an ONNX file, or whatever `load_classifier` opens."""
     model = _predictor(learn, device, trust_pickle)
     earlier = None if before is None else _predictor(before, device, trust_pickle)
-    return evaluation.evaluate(model, model.classes.respelt(read_held_out(data, read_data, **options)), earlier)
+    return accuracy.evaluate(model, model.classes.respelt(read_held_out(data, read_data, **options)), earlier)
 
 
 def explain(
@@ -197,7 +197,7 @@ def _with_photos(model: Learner | Classifier) -> tuple[LabelledNetwork, list[Any
     return named_network_of(model), first_photos(model.dls, _CHECKED_PHOTOS)
 
 
-def _predictor(model: ModelSource, device: Device, trust_pickle: bool) -> evaluation.Evaluated:
+def _predictor(model: ModelSource, device: Device, trust_pickle: bool) -> accuracy.Evaluated:
     """A live model is used where it is, without a copy."""
     if isinstance(model, Learner):
         return predictor_of(named_network_of(model))
@@ -207,5 +207,5 @@ def _predictor(model: ModelSource, device: Device, trust_pickle: bool) -> evalua
 
 def _with_features(model: ModelSource, device: Device, trust_pickle: bool) -> Model:
     if not isinstance(opened := _predictor(model, device, trust_pickle), Model):
-        raise MVCNError(evaluation.NO_FEATURES)
+        raise MVCNError(accuracy.NO_FEATURES)
     return opened

@@ -11,18 +11,18 @@ from fastai.learner import Learner
 from fastai.losses import BCEWithLogitsLossFlat
 from torch import nn
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.adapters import Adapter, Hints, Opened
+from mvcn_fast._backbones.files import check_downloaded, is_export
+from mvcn_fast._backbones.layers import MULTI_LABEL_REASON
+from mvcn_fast._backbones.network import PAST
+from mvcn_fast._backbones.stamps import Stamps
+from mvcn_fast._backbones.unpickling import TRUST, unpickled
+from mvcn_fast._backbones.wrappers import private_copy
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.learner_transforms import NoPhotos
 from mvcn_fast._fastai.loaders import has_transform, is_multi_label
 from mvcn_fast._fastai.view import carried, network_of
-from mvcn_fast._model.adapters import Adapter, Hints, Opened
-from mvcn_fast._model.files import check_downloaded, is_export
-from mvcn_fast._model.layers import MULTI_LABEL_REASON
-from mvcn_fast._model.model import Model
-from mvcn_fast._model.network import PAST
-from mvcn_fast._model.stamps import Stamps
-from mvcn_fast._model.unpickling import TRUST, unpickled
-from mvcn_fast._model.wrappers import private_copy
+from mvcn_fast._teaching.model import Model
 
 ModelSource: TypeAlias = str | Path | Learner | nn.Module | Model
 

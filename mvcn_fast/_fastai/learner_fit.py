@@ -7,27 +7,27 @@ from typing import Any
 import torch
 from fastai.learner import Learner
 
-from mvcn_fast._data.digests import Copies, digests_of, without_duplicates
-from mvcn_fast._data.given import read_old_photos
-from mvcn_fast._data.samples import Sample
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.classes import numbered_classes
+from mvcn_fast._backbones.features import DEFAULT_VIEWS
+from mvcn_fast._backbones.layers import LinearHead, find_head
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.batches import example_of, features_of
 from mvcn_fast._fastai.feature_cache import FeatureCache
 from mvcn_fast._fastai.learner_adapter import refuse_multi_label
 from mvcn_fast._fastai.learner_transforms import NoPhotos
 from mvcn_fast._fastai.loaders import read_data, sources_of
 from mvcn_fast._fastai.view import carried, carry, find_callback, network_of
-from mvcn_fast._head.mvcn import Auto
-from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._head.task import Head
-from mvcn_fast._model.classes import numbered_classes
-from mvcn_fast._model.features import DEFAULT_VIEWS
-from mvcn_fast._model.fit import Fit
-from mvcn_fast._model.joining import backbones_of, joined, model_of
-from mvcn_fast._model.layers import LinearHead, find_head
-from mvcn_fast._model.model import Model
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.teaching import Examples, Round
+from mvcn_fast._photos.digests import Copies, digests_of, without_duplicates
+from mvcn_fast._photos.given import read_old_photos
+from mvcn_fast._photos.samples import Sample
+from mvcn_fast._recipes.recipe import Recipe
+from mvcn_fast._recipes.task import Head
+from mvcn_fast._solver.mvcn import Auto
+from mvcn_fast._teaching.fit import Fit
+from mvcn_fast._teaching.joining import backbones_of, joined, model_of
+from mvcn_fast._teaching.model import Model
+from mvcn_fast._teaching.round import Examples, Round
 
 
 @dataclass(eq=False)

@@ -17,13 +17,13 @@ from fasttransform import Pipeline, Transform, compose_tfms
 from PIL import Image
 from torch import Tensor
 
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.both_inputs import BothInputs
+from mvcn_fast._backbones.describing import detail_used
+from mvcn_fast._backbones.preprocessing import Preprocessing, Step, crop_and_flip, first_of, probe_image, resizes
+from mvcn_fast._backbones.unpickling import MissingCode
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.columns import columns_of
 from mvcn_fast._fastai.transforms import Augment, OpenAsBase, Opener, OpenImage, Preprocess, Transforms
-from mvcn_fast._model.both_inputs import BothInputs
-from mvcn_fast._model.describing import detail_used
-from mvcn_fast._model.preprocessing import Preprocessing, Step, crop_and_flip, first_of, probe_image, resizes
-from mvcn_fast._model.unpickling import MissingCode
 
 _SIZED_PHOTOS = 8  # a batch of photos of different sizes would have stopped the training, so a few tell their one size
 

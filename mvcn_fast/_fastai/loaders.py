@@ -10,15 +10,15 @@ import torch
 from fastai.data.core import DataLoaders, Datasets
 from fastai.data.transforms import Categorize, EncodedMultiCategorize, MultiCategorize
 
-from mvcn_fast._data.images import is_in_memory, plain_photo
-from mvcn_fast._data.listing import read_split
-from mvcn_fast._data.samples import Crop, Sample, Split
-from mvcn_fast._devices import Device, choose_device, default_workers, workers_fork
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.classes import Classes
+from mvcn_fast._backbones.layers import MULTI_LABEL_REASON
+from mvcn_fast._backbones.preprocessing import probe_image
+from mvcn_fast._common.devices import Device, choose_device, default_workers, workers_fork
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.transforms import ReadLabel, Transforms
-from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.layers import MULTI_LABEL_REASON
-from mvcn_fast._model.preprocessing import probe_image
+from mvcn_fast._photos.images import is_in_memory, plain_photo
+from mvcn_fast._photos.listing import read_split
+from mvcn_fast._photos.samples import Crop, Sample, Split
 
 
 def make_dls(

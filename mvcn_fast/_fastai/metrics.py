@@ -6,7 +6,7 @@ import torch
 from fastai.learner import Learner, Metric
 from fastai.metrics import accuracy
 
-from mvcn_fast._model.classes import Classes
+from mvcn_fast._backbones.classes import Classes
 
 
 class RowAccuracy(Metric):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from fastai.callback.core import Callback
 
-from mvcn_fast._fastai.checkpoint import Checkpointer
-from mvcn_fast._progress import progress
+from mvcn_fast._common.progress import progress
+from mvcn_fast._fastai.checkpointer import Checkpointer
 
 
 class ShowProgress(Callback):

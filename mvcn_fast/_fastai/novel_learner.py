@@ -8,21 +8,21 @@ from typing import Any
 from fastai.learner import Learner
 from torch.random import fork_rng
 
-from mvcn_fast._data.given import read_teaching_photos
-from mvcn_fast._devices import Device
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.features import DEFAULT_VIEWS
+from mvcn_fast._backbones.preprocessing import Augmentation, Transform
+from mvcn_fast._common.devices import Device
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.columns import columns_for
 from mvcn_fast._fastai.learner_adapter import ModelSource
 from mvcn_fast._fastai.learner_transforms import transforms_for
 from mvcn_fast._fastai.loaders import read_data
 from mvcn_fast._fastai.round_learner import fit_on_own_schedule, learner_for_round
 from mvcn_fast._fastai.transforms import Augment
-from mvcn_fast._head.fit import get_recipe
-from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._model.features import DEFAULT_VIEWS
-from mvcn_fast._model.joining import joined
-from mvcn_fast._model.preprocessing import Augmentation, Transform
-from mvcn_fast._model.teaching import Options, Round
+from mvcn_fast._photos.given import read_teaching_photos
+from mvcn_fast._recipes.recipe import Recipe
+from mvcn_fast._solver.fit_head import get_recipe
+from mvcn_fast._teaching.joining import joined
+from mvcn_fast._teaching.round import Options, Round
 from mvcn_fast.classifier import open_for, open_second
 
 

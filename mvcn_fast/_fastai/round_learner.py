@@ -11,8 +11,7 @@ from fastai.learner import Learner
 from fastai.optimizer import SGD
 from fastai.torch_core import no_random
 
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.callback import MVCNCallback
 from mvcn_fast._fastai.feature_cache import FeatureCache
 from mvcn_fast._fastai.frozen import FrozenBackbone, HeadParameters
@@ -23,10 +22,11 @@ from mvcn_fast._fastai.metrics import metrics_for
 from mvcn_fast._fastai.monitoring import ShowProgress
 from mvcn_fast._fastai.transforms import Transforms
 from mvcn_fast._fastai.view import carried, find_callback, learner_for
-from mvcn_fast._head.recipe import Recipe
-from mvcn_fast._model.joining import joined
-from mvcn_fast._model.model import AnyModel
-from mvcn_fast._model.teaching import Round
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._recipes.recipe import Recipe
+from mvcn_fast._teaching.joining import joined
+from mvcn_fast._teaching.model import AnyModel
+from mvcn_fast._teaching.round import Round
 
 
 def teach_augmented(

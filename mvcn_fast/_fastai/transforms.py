@@ -11,13 +11,13 @@ from fastai.torch_core import TensorImage
 from fastai.vision.core import PILImage, PILImageBW
 from fasttransform import Transform, compose_tfms
 
-from mvcn_fast._data.images import open_image, plain_photo
-from mvcn_fast._data.pixels import from_array
-from mvcn_fast._data.samples import Sample
+from mvcn_fast._backbones import preprocessing
+from mvcn_fast._backbones.classes import Classes
+from mvcn_fast._backbones.preprocessing import Augmentation
 from mvcn_fast._fastai.columns import Columns
-from mvcn_fast._model import preprocessing
-from mvcn_fast._model.classes import Classes
-from mvcn_fast._model.preprocessing import Augmentation
+from mvcn_fast._photos.images import open_image, plain_photo
+from mvcn_fast._photos.pixels import from_array
+from mvcn_fast._photos.samples import Sample
 
 
 class Opener(Transform):

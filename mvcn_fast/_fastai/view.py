@@ -16,20 +16,20 @@ from fastai.losses import CrossEntropyLossFlat
 from fastai.torch_core import rank_distrib
 from fastai.vision import all as _registers_callbacks_and_plots  # noqa: F401
 
-from mvcn_fast import _old_exports
-from mvcn_fast._data.atomic import replacing_file
-from mvcn_fast._devices import Device
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._backbones.adapters import with_native_network
+from mvcn_fast._backbones.classes import Classes, named_classes
+from mvcn_fast._backbones.logits import giving_logits
+from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.wrappers import unwrapped
+from mvcn_fast._common.atomic import replacing_file
+from mvcn_fast._common.devices import Device
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.learner_transforms import preprocessing_of, transforms_for
 from mvcn_fast._fastai.loaders import empty_dls
-from mvcn_fast._head.memory import Memory
-from mvcn_fast._head.task import Head
-from mvcn_fast._model.adapters import with_native_network
-from mvcn_fast._model.classes import Classes, named_classes
-from mvcn_fast._model.logits import giving_logits
-from mvcn_fast._model.migration import with_statistics
-from mvcn_fast._model.network import LabelledNetwork
-from mvcn_fast._model.wrappers import unwrapped
+from mvcn_fast._recipes.task import Head
+from mvcn_fast._solver.memory import Memory
+from mvcn_fast._storage import old_exports
+from mvcn_fast._storage.migration import with_statistics
 from mvcn_fast.exports import writing_kinds
 
 
@@ -125,7 +125,7 @@ def carry(learn: Learner, whole: LabelledNetwork) -> None:
 def carried(learn: Learner) -> LabelledNetwork | None:
     """As we last left it, or None on a Learner that we have not changed."""
     state = vars(learn)  # `getattr` would go on to the model
-    if earlier := _old_exports.earlier_state(state):
+    if earlier := old_exports.earlier_state(state):
         carry(
             learn, with_statistics(LabelledNetwork(learn.model, preprocessing_of(learn.dls), **earlier[0]), earlier[1])
         )

@@ -26,8 +26,8 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._cli.app import main
-from mvcn_fast._data.answers import Sorter
-from mvcn_fast._data.samples import Crop
+from mvcn_fast._photos.answers import Sorter
+from mvcn_fast._photos.samples import Crop
 
 NAMES = {"0": "=1+1", "1": "../out", "2": "unknown", "3": "<script>alert(1)</script>"}
 

@@ -8,7 +8,7 @@ import torch
 
 from mvcn_fast._cli import app
 from mvcn_fast._cli.output import one_line, table
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 FLOWERS = "گل\u200cها"  # with a zero-width non-joiner
 

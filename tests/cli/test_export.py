@@ -20,10 +20,10 @@ from mvcn_fast import (
     load_classifier,
     save_classifier,
 )
-from mvcn_fast._data.answers import NO_FAMILIARITY
+from mvcn_fast._photos.answers import NO_FAMILIARITY
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-onnx_int8 = pytest.importorskip("mvcn_fast._model.onnx_int8")
+onnx_int8 = pytest.importorskip("mvcn_fast._onnx.int8")
 
 
 @pytest.fixture(scope="module")

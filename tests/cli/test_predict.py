@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from mvcn_fast import add_classes, export_onnx, save_classifier
-from mvcn_fast._data.answers import NO_FAMILIARITY
+from mvcn_fast._photos.answers import NO_FAMILIARITY
 
 onnx = pytest.importorskip("onnx")
 

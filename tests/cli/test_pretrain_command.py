@@ -86,7 +86,7 @@ def test_the_output_is_checked_before_training(data, tmp_path, capsys):
 WORKER = """
 import contextlib, os, sys, torch
 from mvcn_fast._cli.app import app
-from mvcn_fast._fastai.checkpoint import Checkpointer
+from mvcn_fast._fastai.checkpointer import Checkpointer
 
 seen, stops = [], [2]
 def after_batch(run):

@@ -11,7 +11,7 @@ from fastai.vision.all import CategoryBlock, DataBlock, ImageBlock
 from PIL import Image
 
 from mvcn_fast import MVCNCallback, add_classes, classify, evaluate, pretrain_learner
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 TINY = ["--arch", "resnet12", "--size", 16, "--model-arg", "widths=4,4,4,4", "--epochs", 1]
 

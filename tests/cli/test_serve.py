@@ -18,10 +18,10 @@ from PIL import Image
 
 from mvcn_fast import export_onnx, load_classifier, rename_classes, save_classifier
 from mvcn_fast._cli.serve import _open
-from mvcn_fast._errors import MVCNError
-from mvcn_fast._hints import ModelOptions
-from mvcn_fast._serve import app, batching
-from mvcn_fast._ui.listening import address_of, listener
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._web.listening import address_of, listener
+from mvcn_fast._web.server import app, batching
 
 
 @pytest.fixture(scope="module")

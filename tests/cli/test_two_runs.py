@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from mvcn_fast import export_onnx, load_classifier, save_classifier
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 # A run that got there first. It holds OUTPUT until the test says that it waits, and then moves its result there.
 EARLIER_RUN = """
 import os, shutil, sys
-from mvcn_fast._data.atomic import reserved
+from mvcn_fast._common.atomic import reserved
 
 result, output = sys.argv[1:]
 with reserved(output):
@@ -31,7 +31,7 @@ def earlier_run(monkeypatch, capsys):
         command = [sys.executable, "-c", EARLIER_RUN, result, output]
         runs.append(run := subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
         run.stdout.readline()
-        monkeypatch.setattr("mvcn_fast._data.atomic.print", lambda text, **_: run.communicate(text), raising=False)
+        monkeypatch.setattr("mvcn_fast._common.atomic.print", lambda text, **_: run.communicate(text), raising=False)
 
     yield start
     for run in runs:

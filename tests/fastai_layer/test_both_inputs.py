@@ -27,8 +27,8 @@ from mvcn_fast import (
     remove_classes,
     save_classifier,
 )
+from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._fastai.view import carried
-from mvcn_fast._model.features import AFRESH
 
 # Too fine for an input of 8 pixels, and large enough to be reduced when it is opened.
 PHOTOS = [

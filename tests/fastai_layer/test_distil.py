@@ -17,11 +17,11 @@ from torch import nn
 from torchvision import transforms
 
 from mvcn_fast import Classifier, MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
-from mvcn_fast._data.digests import digests_of
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._fastai import distillation
+from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._fastai.view import network_of
-from mvcn_fast._model.features import AFRESH
+from mvcn_fast._photos.digests import digests_of
+from mvcn_fast._photos.samples import Sample, Split
+from mvcn_fast._training import distillation
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
 

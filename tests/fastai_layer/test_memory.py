@@ -13,8 +13,8 @@ from torch import nn
 from torchvision import transforms
 
 from mvcn_fast import MVCNError, add_classes, evaluate, load_classifier, remove_classes, save_classifier
-from mvcn_fast._data.samples import Sample, Split
 from mvcn_fast._fastai.view import network_of
+from mvcn_fast._photos.samples import Sample, Split
 
 pytestmark = pytest.mark.filterwarnings("error:.*(no longer remembers|needs them again)")
 
@@ -84,9 +84,11 @@ def test_no_statistics_lasts_until_they_are_asked_for(base, colours, tmp_path, m
 
 def test_too_many_photos_are_refused_before_the_backbone_sees_one(base, colours, tmp_path, mvcn, monkeypatch):
     model = save_classifier(add_classes(base, colours / "new"), tmp_path / "model")
-    monkeypatch.setattr("mvcn_fast._head.memory.MOST_PHOTOS", 11)
+    monkeypatch.setattr("mvcn_fast._solver.memory.MOST_PHOTOS", 11)
     assert add_classes(model, colours / "new", extend=True).report.images == {"007": 4, "white": 4}
-    monkeypatch.setattr("mvcn_fast._model.backbone.Backbone.features", lambda *_: pytest.fail("features were computed"))
+    monkeypatch.setattr(
+        "mvcn_fast._backbones.backbone.Backbone.features", lambda *_: pytest.fail("features were computed")
+    )
     with pytest.raises(MVCNError, match="up to 11 photos, and these would make 20"):
         add_classes(base, colours / "new", unlabelled=colours / "old")
     assert "would make 12" in mvcn("add", model, colours / "later", "-o", tmp_path / "more", fails=True)

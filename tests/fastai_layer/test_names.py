@@ -23,8 +23,8 @@ from mvcn_fast import (
     rename_classes,
     save_classifier,
 )
-from mvcn_fast._model.features import AFRESH
-from mvcn_fast._model.text_encoder import TextEncoder
+from mvcn_fast._backbones.features import AFRESH
+from mvcn_fast._backbones.text_encoder import TextEncoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*familiarity")
 

@@ -13,7 +13,7 @@ from timm.data import create_transform
 from torchvision import transforms
 
 from mvcn_fast import MVCNError, add_classes, export_onnx
-from mvcn_fast._model.preprocessing import probe_image
+from mvcn_fast._backbones.preprocessing import probe_image
 
 
 def open_onnx(path):

@@ -6,8 +6,8 @@ import torch
 pytest.importorskip("fastai")
 
 from mvcn_fast import Classifier, MVCNCallback, add_classes, load_classifier, novel_learner
-from mvcn_fast._data.given import read_held_out
-from mvcn_fast._model.features import stream_plain
+from mvcn_fast._backbones.features import stream_plain
+from mvcn_fast._photos.given import read_held_out
 
 
 @pytest.fixture(scope="module")

@@ -18,8 +18,8 @@ from tiny_models import exported, loaders, timm_model, vision_learner
 from torchvision import models
 
 from mvcn_fast import MVCNError, add_classes, evaluate, export_onnx, load_classifier, save_classifier
+from mvcn_fast._backbones.preprocessing import Steps
 from mvcn_fast._fastai.learner_transforms import preprocessing_of
-from mvcn_fast._model.preprocessing import Steps
 
 
 def noise(width, height):

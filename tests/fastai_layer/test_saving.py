@@ -15,7 +15,7 @@ from fastai.vision import all as vision
 from torchvision import transforms
 
 from mvcn_fast import MVCNCallback, MVCNError, add_classes, load_classifier, save_classifier
-from mvcn_fast._model.preprocessing import probe_image
+from mvcn_fast._backbones.preprocessing import probe_image
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ import torch
 pytest.importorskip("fastai")
 
 from mvcn_fast import pretrain_learner
-from mvcn_fast._data.samples import Sample, Split
-from mvcn_fast._devices import default_workers
+from mvcn_fast._common.devices import default_workers
+from mvcn_fast._photos.samples import Sample, Split
 
 TINY = {"arch": "resnet12", "size": 16, "model_args": {"widths": (4, 4, 4, 4)}, "device": "cpu"}
 
@@ -21,11 +21,11 @@ UNGUARDED = """
 import multiprocessing, sys
 multiprocessing.set_start_method("spawn", force=True)
 import torch
-from mvcn_fast import _devices
+from mvcn_fast._common import devices
 
 # As if there were a GPU and many photos, for which forked workers would start.
-usual = _devices.default_workers
-_devices.default_workers = lambda device, photos: usual(torch.device("cuda"), 10_000)
+usual = devices.default_workers
+devices.default_workers = lambda device, photos: usual(torch.device("cuda"), 10_000)
 from mvcn_fast import add_classes, classify, pretrain_learner
 
 print("started")

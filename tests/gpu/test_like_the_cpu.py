@@ -28,7 +28,7 @@ from mvcn_fast import (
     rename_classes,
     save_classifier,
 )
-from mvcn_fast._devices import without_tf32
+from mvcn_fast._common.devices import without_tf32
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*CUDA is not available")
 

@@ -5,7 +5,7 @@ import torch
 from ops_cases import OPS
 
 from mvcn_fast import ops
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 BAD_WEIGHTS = {
     "vector": (lambda weight: weight[0], "2-D"),

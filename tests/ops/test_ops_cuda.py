@@ -5,7 +5,7 @@ import torch
 from ops_cases import OPS, Case, check_cases
 
 from mvcn_fast import ops
-from mvcn_fast._errors import MVCNError
+from mvcn_fast._common.errors import MVCNError
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("compiled_cuda")]
 

@@ -16,8 +16,8 @@ from colours import write_photos
 from stored_models import assert_as_stored, exported_again, opened, probabilities
 
 from mvcn_fast import MVCNCallback, add_classes, load_classifier, novel_learner, save_classifier
+from mvcn_fast._backbones.preprocessing import probe_image
 from mvcn_fast._fastai.view import carried
-from mvcn_fast._model.preprocessing import probe_image
 
 STORED = Path(__file__).with_name("format_1")
 EXPORTS = json.loads((STORED / "exports.json").read_text())

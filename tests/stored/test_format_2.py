@@ -16,12 +16,12 @@ from colours import COLOURS, write_photos
 from stored_models import assert_as_stored, exported_again, opened, probabilities
 
 from mvcn_fast import Classifier, add_classes, novel_learner, remove_classes
+from mvcn_fast._backbones.classes import Change
+from mvcn_fast._backbones.files import read_tensors
 from mvcn_fast._fastai.view import carried
-from mvcn_fast._model.classes import Change
-from mvcn_fast._model.files import read_tensors
-from mvcn_fast._model.joining import model_of
-from mvcn_fast._model.migration import with_statistics
-from mvcn_fast._model.opening import open_network
+from mvcn_fast._storage.migration import with_statistics
+from mvcn_fast._storage.opening import open_network
+from mvcn_fast._teaching.joining import model_of
 
 FOLDERS, EXPORTS = Path(__file__).with_name("format_2"), Path(__file__).with_name("ea1357b")
 EXPECTED = {

@@ -12,9 +12,9 @@ pytest.importorskip("transformers")
 from stored_models import assert_as_stored, opened, our_names, probabilities
 
 from mvcn_fast import add_classes, exports
+from mvcn_fast._backbones.classes import Change
 from mvcn_fast._fastai.view import carried
-from mvcn_fast._head.memory import Settings
-from mvcn_fast._model.classes import Change
+from mvcn_fast._solver.memory import Settings
 from mvcn_fast.recipes import Paper
 
 STORED = Path(__file__).with_name("format_3")

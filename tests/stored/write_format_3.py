@@ -1,6 +1,6 @@
 """Writes the samples of format 3 that are not stored yet. A stored one is never written again.
 
-PYTHONPATH=tests/model python tests/stored/write_format_3.py
+PYTHONPATH=tests/backbones python tests/stored/write_format_3.py
 """
 
 import json

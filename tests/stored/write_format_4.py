@@ -1,6 +1,6 @@
 """Writes the samples of format 4 that are not stored yet. A stored one is never written again.
 
-PYTHONPATH=tests/model python tests/stored/write_format_4.py
+PYTHONPATH=tests/backbones python tests/stored/write_format_4.py
 """
 
 import json

@@ -1,0 +1,1 @@
+"""Each library's networks as backbones, and the features that they give."""

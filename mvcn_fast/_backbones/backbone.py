@@ -1,0 +1,51 @@
+"""A frozen network from photos to features."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from mvcn_fast._backbones.layers import LinearHead, as_input, evaluating
+from mvcn_fast._backbones.preprocessing import Preprocessing, probe_image
+from mvcn_fast._backbones.text_encoder import TextEncoder
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    """Values share it, so nothing may change or move its network."""
+
+    network: nn.Module
+    preprocessing: Preprocessing
+    width: int
+    head_layers: tuple[str, ...] = ()
+    """The network's last layers, whose input is the features. Without any, its output is."""
+    photo_size: tuple[int, int] | None = None
+    """The width and height of the photos that it is made for, where the preprocessing does not resize."""
+    text_encoder: TextEncoder | None = None
+    """For a model of images and text, which embeds words in the space of its features."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def example(self) -> Tensor:
+        """Return a batch of one input."""
+        return self.preprocessing(probe_image(self.photo_size))[None]
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """Return float32 features on the network's device, shape (inputs, width)."""
+        inputs = as_input(inputs, self.network)
+        if self.head_layers:
+            return LinearHead(self.network, self.head_layers).features(self.network, inputs)
+        with evaluating(self.network):
+            return self.network(inputs).float()
+
+    def weights(self) -> list[Tensor]:
+        """Return the tensors that decide the features."""
+        unused = set(LinearHead(self.network, self.head_layers).parameters())
+        return [tensor for tensor in self.network.state_dict(keep_vars=True).values() if tensor not in unused]
+
+    def on(self, device: torch.device) -> "Backbone":
+        """Return this backbone where it is on `device` already, and else a copy there."""
+        return self if device == self.device else replace(self, network=deepcopy(self.network).to(device))

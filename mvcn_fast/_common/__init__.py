@@ -1,0 +1,1 @@
+"""What any part needs: errors, devices, progress, intervals and atomic writes."""

@@ -1,1 +1,0 @@
-"""Users' files: images, listings and atomic writes. Needs no torch."""

@@ -1,0 +1,1 @@
+"""Accuracy on test photos, explanations and the learning curve."""

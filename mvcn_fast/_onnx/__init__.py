@@ -1,0 +1,1 @@
+"""Writing an ONNX file, and running one without torch."""

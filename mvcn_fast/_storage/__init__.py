@@ -1,0 +1,1 @@
+"""Saved folders and exports, of this format and of earlier ones."""

@@ -1,0 +1,139 @@
+"""Remove, rename and merge classes. Each changes the memory, and the head is solved again."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+
+import torch
+
+from mvcn_fast._backbones.classes import Change, Classes
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._photos.samples import clean_label, is_garbled
+from mvcn_fast._solver.estimates import within_limit
+from mvcn_fast._solver.memory import Memory
+from mvcn_fast._solver.merging import merged
+from mvcn_fast._solver.solve import solve
+from mvcn_fast._teaching.class_texts import with_names
+from mvcn_fast._teaching.model import AnyModel
+from mvcn_fast._teaching.second_backbone import without_second_backbone
+
+Names = str | Iterable[str]
+
+
+def remove(base: AnyModel, names: Names) -> AnyModel:
+    return _without(base, _rows(base.classes, names))
+
+
+def keep(base: AnyModel, names: Names = (), added: bool = False) -> AnyModel:
+    """With `added`, the added classes too."""
+    if added and not base.classes.added:
+        raise MVCNError("this model has no added classes to keep")
+    kept = {*base.classes.added, *base.classes.row_of(_listed(names)).values()} if added else _rows(base.classes, names)
+    return _without(base, sorted(set(range(len(base.classes.names))) - set(kept)))
+
+
+def rename(base: AnyModel, renamed: Mapping[str, str]) -> AnyModel:
+    """All at once, so two classes may swap their names."""
+    rows = _rows(base.classes, renamed)
+    if len(rows) < len(renamed):
+        raise MVCNError("two of those names mean the same class: give it one new name")
+    new = {base.classes.row_of([old])[old]: _checked_name(name) for old, name in renamed.items()}
+    classes = base.classes.renamed(new)
+    pairs = [(base.classes.names[row], name) for row, name in new.items()]
+    if {old for old, _ in pairs} & {*new.values()}:  # the history is read in order, so it goes through spare names
+        pairs = [
+            *((old, f"{name} (renaming)") for old, name in pairs),
+            *((f"{name} (renaming)", name) for _, name in pairs),
+        ]
+    changes = [Change("rename", {old: 0}, name) for old, name in pairs]
+    result = replace(base.changed(), classes=classes, history=(*base.history, *changes))
+    reworded = [row for row in new if row not in classes.descriptions]
+    if result.memory is None or result.memory.names is None or not reworded:
+        return result
+    return solved(result, result.memory.without_names(reworded))
+
+
+def merge(base: AnyModel, names: Names, into: str) -> AnyModel:
+    """The merged class takes the row of `into`, if the model has that, and else that of the first of them."""
+    base, into = base.changed(), _checked_name(into)
+    known = _rows(base.classes, [into]) if base.classes.rows(into) else []
+    rows = list(dict.fromkeys([*known, *_rows(base.classes, names)]))
+    if len(rows) < 2:
+        raise MVCNError("a merge needs two classes or more: to give one another name, rename it")
+    target, others, is_added = rows[0], rows[1:], {*rows} <= {*base.classes.added}
+    name, kept = (
+        base.classes.names[target] if known else into,
+        [row for row in range(len(base.classes.names)) if row not in others],
+    )
+    classes = replace(base.classes, added=[row for row in base.classes.added if row != target or is_added])
+    if not known:  # the words for one part do not describe the whole
+        classes = replace(
+            classes, descriptions={row: text for row, text in classes.descriptions.items() if row != target}
+        )
+    classes = classes.aliased(others, target).only(kept).renamed({kept.index(target): name})
+    memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target])
+    change = Change("merge", {base.classes.names[row]: 0 for row in rows}, name)
+    return solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
+
+
+def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
+    """Switch the class names on or off. None leaves them as they are."""
+    if use_names is None:
+        return base
+    memory = base.remembered()
+    memory = replace(memory, settings=replace(memory.settings, use_names=use_names))
+    model = replace(base, settings=asdict(memory.settings))
+    return model if base.memory is None else solved(model, with_names(model, memory))
+
+
+def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
+    """Give the first of `rows` the photos of them all, and one row in place of theirs unless all are added ones."""
+    target, members = rows[0], torch.tensor(rows)
+    labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
+    if memory.added[members].all():
+        return replace(memory, labels=labels)
+    head, added = memory.original.clone(), memory.added.clone()
+    if len(joining := members[added[members]]):
+        head.weight[joining], head.bias[joining] = solve(memory).head.rows(joining)
+    used = (~added).index_fill(0, members, True).nonzero()[:, 0]
+    row = merged(head.rows(used), torch.searchsorted(used, members))
+    head.weight[target], head.bias[target], added[target] = row.weight[0], row.bias[0], False
+    corrects = memory.corrects | torch.isin(memory.labels, joining)
+    return replace(memory, original=head, added=added, labels=labels, corrects=corrects)
+
+
+def _without(base: AnyModel, rows: Sequence[int]) -> AnyModel:
+    base, names = base.changed(), base.classes.names
+    if len(rows) == len(names):
+        raise MVCNError("that would leave the model with no class")
+    kept, memory = sorted(set(range(len(names))) - set(rows)), base.remembered()
+    # Unlabelled photos that were given to these classes may be theirs.
+    is_theirs = torch.isin(base.head.logits(memory.features.float()).argmax(1), torch.tensor(rows, dtype=torch.long))
+    memory = memory.only_photos((memory.labels >= 0) | ~is_theirs).only_classes(kept)
+    changes = [Change("remove", {names[row]: 0 for row in rows})] if rows else []
+    result = solved(replace(base, classes=base.classes.only(kept), history=(*base.history, *changes)), memory)
+    is_unused = result.second_width and not result.head.weight[:, -result.second_width :].any()
+    return without_second_backbone(result) if is_unused and not result.classes.added else result
+
+
+def solved(model: AnyModel, memory: Memory) -> AnyModel:
+    """Return `model` with the head for `memory`, whose classes it has already."""
+    if not (len(memory.labels) or memory.added.any()):
+        return replace(model, head=memory.original, memory=None)
+    memory = memory if memory.names is None else with_names(model, memory)
+    return replace(model, head=within_limit(memory, solve(memory)).head, memory=memory)
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def _rows(classes: Classes, names: Names) -> list[int]:
+    if not (listed := _listed(names)):
+        raise MVCNError("name at least one class")
+    return list(dict.fromkeys(classes.row_of(listed).values()))
+
+
+def _checked_name(name: str) -> str:
+    if not (cleaned := clean_label(str(name))) or is_garbled(cleaned):
+        raise MVCNError(f"{name!r} is blank or garbled, so it cannot be the name of a class")
+    return cleaned

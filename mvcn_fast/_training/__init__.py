@@ -1,0 +1,1 @@
+"""Training a whole network: pretraining and distilling."""
