@@ -167,6 +167,8 @@ def run_line(line, monkeypatch):
             assert f'"{route}"' in text(ROOT / "mvcn_fast/_web/server/app.py"), line
         case ["pytest" | "nbdev-test"]:
             pass  # .ci/run runs both
+        case ["pytest", *_] | [_, "pytest", *_]:
+            assert line.partition("#")[0].strip().replace("pytest", "pytest -q") in text(ROOT / ".ci/run"), line
         case ["python", script, *_] | [script, *_]:
             assert (ROOT / script).is_file(), f"no rule for: {line}"
 

@@ -41,20 +41,20 @@ class Constants(NamedTuple):
 
 
 SHIPPED = Constants(
-    ridge=0.018,
+    ridge=0.017,
     headless_ridge=0.061,
     guessed_ridge=0.42,
     own_evidence=0.28,
     second_evidence=2.3,
     covered_evidence=4.2,
-    half_known=6.0,
-    headless_half_known=0.28,
-    belief=0.83,
+    half_known=6.1,
+    headless_half_known=0.27,
+    belief=0.82,
     names=38.0,
     sharpness=1.9,
-    own_caution=0.46,
+    own_caution=0.47,
     second_caution=0.51,
     room=1.5,
-    measured=0.89,
+    measured=0.87,
     half_measured=28.0,
 )

@@ -28,6 +28,7 @@ _EARLIER_MODULES = {
     "_fastai.metrics": "_training.adding.metrics",
     "_training.pretrain_learner": "_training.augmentation _training.pretrain "
     "_training.pretraining.pretrain_learner _training.pretraining.transforms",
+    "_training.presets": "_presets",
     "_training.pretrain_loop": "_training.pretrain_fit _training.pretraining.loop",
     "_fastai.transforms": "_training.transforms _training.data.transforms",
     "_fastai.view": "_training.view",

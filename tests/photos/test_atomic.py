@@ -215,7 +215,7 @@ def test_paths_that_cannot_be_replaced(model, monkeypatch):
 
 def test_processes_that_read_and_then_write_lose_nothing(tmp_path):
     code = (
-        "import pathlib, sys; from mvcn_fast._data import atomic\n"
+        "import pathlib, sys; from mvcn_fast._common import atomic\n"
         "path = pathlib.Path(sys.argv[1]); print(flush=True); input()\n"
         "for _ in range(40):\n"
         "    with atomic.reserved(path):\n"
@@ -244,7 +244,7 @@ def refuse_locks(monkeypatch, code):
 
 def test_without_locks_a_killed_run_blocks_no_later_one(model, monkeypatch):
     code = (
-        "import errno, fcntl, os, sys; from mvcn_fast._data import atomic\n"
+        "import errno, fcntl, os, sys; from mvcn_fast._common import atomic\n"
         "def flock(*_): raise OSError(errno.ENOLCK, '')\n"
         "fcntl.flock = flock\n"
         "with atomic.reserved(sys.argv[1]): os._exit(0)"
