@@ -1,5 +1,6 @@
 """Add classes to a trained image classifier from a few photos, without its old data."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +78,7 @@ __all__ = [
     "save_classifier",
 ]
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its maker, from its first import on
 _register_old_modules()
 
 

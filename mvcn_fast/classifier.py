@@ -103,7 +103,12 @@ class Classifier(Model):
         views: int | None = DEFAULT_VIEWS,
         trust_pickle: bool = False,
         seed: int = 0,
-        **reading: Any,
+        fn_col: int | str | None = None,
+        label_col: int | str | None = None,
+        folder: str | Path | None = None,
+        encoding: str | None = None,
+        class_depth: int | None = None,
+        skip_unreadable: bool = False,
     ) -> "Classifier":
         """Remember these photos, and solve the head again. Old classes keep their places, and new ones follow sorted.
 
@@ -125,11 +130,17 @@ class Classifier(Model):
         - `recipe`: `"auto"`, or for comparison `"paper"`, `"plain"` or a `Recipe`.
         - `views`: For those others, the passes over each photo: once plain, then augmented. None augments afresh.
         - `seed`: Fixes the recipe's random draws.
-        - `reading`: `fn_col`, `label_col` and `folder` for a table as `data`; `encoding`, `class_depth` and
-          `skip_unreadable` for all the photos. `novel_learner` describes each.
+        - `fn_col`, `label_col`: The columns of a table as `data`, where those of its files and labels are not clear.
+        - `folder`: Where that table's file names start from; by default its own folder.
+        - `encoding`: That of a CSV file which is not UTF-8, such as "cp1252" or "utf-16".
+        - `class_depth`: Which level of nested folders names the classes, from 1.
+        - `skip_unreadable`: Leave out unreadable images with a warning.
         """
         recipe = get_recipe(recipe, balance=balance, max_forgetting=max_forgetting)
-        given = read_teaching_photos(data, base_data, unlabelled, read_data, **reading)
+        reading: dict[str, Any] = {"encoding": encoding, "class_depth": class_depth, "skip_unreadable": skip_unreadable}
+        given = read_teaching_photos(
+            data, base_data, unlabelled, read_data, fn_col=fn_col, label_col=label_col, folder=folder, **reading
+        )
         options = Options(
             extend=extend,
             replace=replace,
@@ -176,7 +187,8 @@ class Classifier(Model):
 
         - `data`: As in `add`, or a list of such; where it has a validation set, only that counts.
         - `before`: An earlier model, or an ONNX file. The result's `before` then says which classes lost, and to which.
-        - `trust_pickle`, `reading`: As in `load` and in `add`.
+        - `trust_pickle`: As in `load`.
+        - `reading`: The options of `add` from `fn_col` on.
         """
         earlier = None if before is None else open_predictor(before, self.device, trust_pickle=trust_pickle)
         return evaluate(self, self.classes.respelt(read_held_out(data, read_data, **reading)), earlier)

@@ -8,6 +8,7 @@ import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the cores are the workers'
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some files import onnxruntime before the package
 
 TESTS = Path(__file__).parent
 # Before collection, as some files copy the environment for their subprocesses while they are imported.

@@ -1,6 +1,7 @@
 """The public object, and what follows from its being the one way for a photo."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -155,6 +156,18 @@ def test_the_second_of_two_changes_of_one_model_is_not_saved_over_the_first(shop
         save(second, folder, overwrite=True)
     save(third, folder, overwrite=True)  # it was made from the first, so nothing is lost
     assert Classifier.load(folder).classes == [*OLD, "007", "white", "pink"]
+
+
+def test_a_misspelt_option_is_refused_by_name(shop):
+    with pytest.raises(TypeError, match=r"Classifier.add.*'unlabeled'"):
+        Classifier.load(shop).add(descriptions={"rose": "a rose"}, unlabeled="photos")
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_onnxruntime_reports_to_nobody_unless_the_user_says_so(given, expected):
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
+    code = "import os, sys, mvcn_fast; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == f"{expected} False\n"
 
 
 def test_a_learner_shares_no_tensor_with_its_classifier(shop, colours):

@@ -1,6 +1,7 @@
 """What a solved head does on photos that it has not seen, measured on the memory's photos, each left out in turn."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import torch
@@ -73,11 +74,14 @@ def gain(memory: Memory, first: Tensor, second: Tensor) -> float | None:
 
 def confusable(memory: Memory, left_out: Tensor) -> list[tuple[int, int]]:
     """Return the pairs of added classes that are often taken for each other."""
-    counts, size = memory.counts, len(memory.added)
-    chosen = F.pad(memory.added & (counts > 1), (0, 1))[memory.labels]
-    pairs = (memory.labels[chosen] * size + left_out[chosen].argmax(1)).bincount(minlength=size**2).view(size, size)
-    shares = pairs / counts.clamp_min(1)[:, None] * memory.added
-    return [(first, second) for first, second in ((shares + shares.T).triu(1) >= _CONFUSED).nonzero().tolist()]
+    counts, chosen = memory.counts, F.pad(memory.added & (memory.counts > 1), (0, 1))[memory.labels]
+    shares: Counter[tuple[int, int]] = Counter()  # a table of all pairs would take gigabytes on a large head
+    for (label, answer), photos in Counter(
+        zip(memory.labels[chosen].tolist(), left_out.argmax(1)[chosen].tolist(), strict=True)
+    ).items():
+        if answer != label and memory.added[answer]:
+            shares[min(label, answer), max(label, answer)] += photos / int(counts[label])
+    return sorted(pair for pair, share in shares.items() if share >= _CONFUSED)
 
 
 def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:

@@ -80,7 +80,7 @@ class Solver:
             caution = c.second_caution / memory.counts.clamp_min(1).sqrt()
         else:  # every further class takes photos from the original ones
             caution = c.own_caution * memory.added.sum() / (memory.added.sum() + 1)
-        return Head(weight, bias - caution * (memory.added & ~memory.added.all()))
+        return Head(weight, bias - caution * self._has_rivals)
 
     def _on_movable_rows(self, names: Head, regressed: Term, head_start: Tensor, own_scores: Tensor) -> Term:
         """Return the sum of terms 2 and 3, as zero for the frozen rows. What those would gain, the others lose."""
@@ -122,12 +122,17 @@ class Solver:
         excess = term.excess[photos, labels].relu()  # or more would be taken than was given, and the rounds diverge
         gains = (self._features[photos] * weight[labels]).sum(1) + bias[labels] - excess
         surplus = (self._by_class(gains, labels) - needed).relu()
-        return Term(Head(weight, bias - surplus * self.memory.added), term.excess)
+        return Term(Head(weight, bias - surplus * self._has_rivals), term.excess)
 
     def _by_class(self, values: Tensor, labels: Tensor) -> Tensor:
         """Return their mean for each class, or 0."""
         count = len(self.memory.added)
         return values.new_zeros(count).index_add(0, labels, values) / labels.bincount(minlength=count).clamp_min(1)
+
+    @property
+    def _has_rivals(self) -> Tensor:
+        """For each class, whether it was added beside original ones, whose photos it could take."""
+        return self.memory.added & ~self.memory.added.all()
 
     @cached_property
     def _regression(self) -> Regression:

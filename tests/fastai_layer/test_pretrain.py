@@ -19,12 +19,12 @@ from fastai.optimizer import Adam, OptimWrapper
 from fastai.vision.data import ImageDataLoaders
 from PIL import Image
 from scipy.io import savemat
-from tests.data.test_datasets import write_tiered
 from timm.models._hub import save_for_hf
 
 from mvcn_fast import MVCNError, add_classes, load_classifier, pretrain_learner, save_classifier
 from mvcn_fast._fastai.checkpointer import Checkpointer
 from mvcn_fast._photos.samples import Sample, Split
+from tests.photos.test_datasets import write_tiered
 
 COLOURS = {"blue": (20, 20, 200), "green": (20, 200, 20), "red": (200, 20, 20)}
 TINY = {"arch": "resnet12", "size": 16, "model_args": {"widths": (4, 8, 8, 16)}}

@@ -195,8 +195,8 @@ def test_class_names_and_descriptions(base, colours, tmp_path, device, is_second
     assert_alike(learn, on_cpu, SAME_FIT)
     assert_saves(learn, device, tmp_path / "model")
     assert_alike(*(rename_classes(each, {"white": "snow"}) for each in (learn, on_cpu)), SAME_FIT)
-    later = [add_classes(tmp_path / "model", colours / "later", device=each) for each in (device, "cpu")]
-    assert_alike(*later, SAME_FIT)
+    further = tmp_path / "model", colours / "later"
+    assert_alike(*(add_classes(*further, second_backbone=whole, device=each) for each in (device, "cpu")), SAME_FIT)
 
 
 @pytest.mark.parametrize("is_own", [True, False], ids=["into its first backbone", "into another network"])
