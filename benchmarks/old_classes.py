@@ -16,14 +16,14 @@ METHODS = {column: method(*COLUMNS[column]) for column in ("own", "DINOv2", "Sig
 OLD_SIDE = {"two of each old class": {"old": 2}, "unlabelled ones": {"pool": "mixed"}}
 # The new classes' accuracy and the points that the old ones lose: as recorded, and the targets.
 FIGURES = {
-    "own: mean": ((67.2, 12.5), (67.2, 12.5)),
-    "names: mean": ((86, 6), (86, 6)),
-    "names: 80 photos": ((85, 20), (85, 20)),
-    "DINOv2: 80 photos": ((76, 25), (76, 25)),
-    "names: 80 photos, with two of each old class": ((85, 10), (85, 10)),
-    "names: 80 photos, with unlabelled ones": ((85, 10), (85, 10)),
+    "own: mean": ((69.6, 13.6), (67.2, 12.5)),
+    "names: mean": ((86.8, 4.2), (86, 6)),
+    "names: 80 photos": ((88.6, 20.7), (85, 20)),
+    "DINOv2: 80 photos": ((83.6, 25.2), (76, 25)),
+    "names: 80 photos, with two of each old class": ((90.6, 3.8), (85, 10)),
+    "names: 80 photos, with unlabelled ones": ((90.9, -0.8), (85, 10)),
 }
-WORST_LOSSES = {0.9: (25, 25), 1.0: (45, 45)}  # with names, by quantile
+WORST_LOSSES = {0.9: (26.5, 25), 1.0: (44, 45)}  # with names, by quantile
 
 
 def with_old_side(folder):

@@ -20,9 +20,9 @@ from mvcn_fast.recipes import Head
 BACKBONES = {"own": (None, False), "DINOv2": ("dinov2", False), "SigLIP and names": ("siglip", True)}
 SEEDS = range(20, 23)
 SUSPECTS = {
-    ("flowers", "dinov2"): (98, 99),
-    ("flowers", "siglip"): (92, 99),
-    ("grocery", "dinov2"): (86, 88),
+    ("flowers", "dinov2"): (98, 95),
+    ("flowers", "siglip"): (96, 96),
+    ("grocery", "dinov2"): (87, 84),
     ("grocery", "siglip"): (93, 98),
 }
 
@@ -141,7 +141,7 @@ if __name__ == "__main__":
         print("| {} | {} | {} | {:.0f} | {:.0f} |".format(evidence, len(loss), *held(loss)))
     check(f"ranges of accuracy that hold (median width {held(accuracies)[2]:.0f})", held(accuracies)[1], 86, 80, 2)
     _, holding, width = held(list(many_photo_ranges()))
-    check(f"the same on leaves and aerial photos (median width {width:.0f})", holding, 90, 85, 2)
+    check(f"the same on leaves and aerial photos (median width {width:.0f})", holding, 86.5, 85, 2)
     check("ranges of loss that hold", held(losses)[1], 93.1, 80, 7)
     for data_set in ("flowers", "grocery"):
         for backbone in ("dinov2", "siglip"):

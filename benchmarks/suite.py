@@ -76,27 +76,27 @@ def check_targets(cells):
     random_names = method("siglip", True, dealt_out)
     useless = [protocol.accuracy(random_names, m, **each) for each in protocol.SITUATIONS.values() for m in every]
     figures = {
-        "own: mean of new and old": (both(of["own"]), 69.6, 70),
-        "own: every class the same": (of["own"][..., 3].mean(), 66.4, 66),
-        "own: old classes, from the new photos alone": (cells["new photos"]["own"][:, 1].mean(), 64.2, 64),
-        "DINOv2: mean of new and old": (both(of["DINOv2"]), 78.1, 78),
-        "DINOv2: every class the same": (of["DINOv2"][..., 3].mean(), 72.5, 73.5),
-        "SigLIP: mean of new and old": (both(of["SigLIP"]), 81, 81),
+        "own: mean of new and old": (both(of["own"]), 69.1, 70),
+        "own: every class the same": (of["own"][..., 3].mean(), 65.9, 66),
+        "own: old classes, from the new photos alone": (cells["new photos"]["own"][:, 1].mean(), 63.3, 64),
+        "DINOv2: mean of new and old": (both(of["DINOv2"]), 77.3, 78),
+        "DINOv2: every class the same": (of["DINOv2"][..., 3].mean(), 72, 73.5),
+        "SigLIP: mean of new and old": (both(of["SigLIP"]), 80.4, 81),
         **{
             f"{column}: the worst situation against the last release": (
                 min(both(now) - then for now, then in zip(of[column], released, strict=True)),
-                {"own": -1.3, "DINOv2": 0.5}[column],
+                {"own": -1.5, "DINOv2": -1.7}[column],
                 -1.5,
             )
             for column, released in RELEASED.items()
         },
-        "names: mean of new and old": (both(of["SigLIP and names"]), 87.2, 88),
-        "names: new classes, from the new photos alone": (named["new photos"][:, 0].mean(), 92.0, 92),
-        "names: old classes, from the new photos alone": (named["new photos"][:, 1].mean(), 80.1, 81),
-        "names: old classes, from one photo a class": (named["one photo"][:, 1].mean(), 77.1, 76),
-        "names: old points gained on signs": (signs[1] - signs[2], -17.2, -7),
+        "names: mean of new and old": (both(of["SigLIP and names"]), 86.8, 88),
+        "names: new classes, from the new photos alone": (named["new photos"][:, 0].mean(), 90.2, 92),
+        "names: old classes, from the new photos alone": (named["new photos"][:, 1].mean(), 81, 81),
+        "names: old classes, from one photo a class": (named["one photo"][:, 1].mean(), 78.2, 76),
+        "names: old points gained on signs": (signs[1] - signs[2], -15.1, -7),
         "names: dealt out at random, against none": (both(torch.stack(useless)) - both(of["SigLIP"]), -0.2, -0.5),
-        "names: ten corrections, against none": (both(named["corrected"]) - both(named["new photos"]), 0.9, 1),
+        "names: ten corrections, against none": (both(named["corrected"]) - both(named["new photos"]), 1.4, 1),
     }
     for name, (value, recorded, target) in figures.items():
         check(name, float(value), recorded, target, slack=0.3)
