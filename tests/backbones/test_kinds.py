@@ -10,8 +10,9 @@ pytest.importorskip("fastai")
 pytest.importorskip("transformers")
 
 import pandas as pd
-from colours import COLOURS, photo, write_photos
+from colours import photo, write_photos
 from fastai.vision import all as vision
+from learnable import flat, with_trained_head
 from PIL import Image
 from tiny_models import KINDS, OLD
 
@@ -43,31 +44,6 @@ def probabilities(learn, items):
 
 def batch_of(learn, *names):
     return learn.dls.test_dl([photo(name, 9) for name in names]).one_batch()[0]
-
-
-def flat(name, index):
-    """Without noise, which a random network magnifies until it hides the colour."""
-    return Image.new("RGB", (48, 40), tuple(level + index for level in COLOURS[name]))
-
-
-@torch.no_grad()
-def with_trained_head(base, options):
-    """Its BatchNorm has seen colours, and each row answers to its own. Random rows would tie with an added class."""
-    learn = load_classifier(base, device="cpu", **options)
-    for module in learn.model.eval().modules():
-        module.training = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
-    head = [module for module in learn.model.modules() if isinstance(module, torch.nn.Linear)][-1]
-    images = learn.dls.test_dl([flat(name, 3) for name in COLOURS], bs=len(COLOURS)).one_batch()[0]
-    learn.model(images)
-    with vision.Hook(head, lambda _, inputs, __: inputs[0]) as hook:
-        learn.model.eval()(images)
-    features = hook.stored.as_subclass(torch.Tensor)
-    centre = features.mean(0) * (head.bias is not None)
-    own = features[: len(OLD)] - centre
-    head.weight.copy_(5 * own / own.square().sum(1, keepdim=True))
-    if head.bias is not None:
-        head.bias.copy_(-head.weight @ centre)
-    return learn
 
 
 def test_the_old_classes_keep_their_odds(grown, colours, unseen):

@@ -9,6 +9,7 @@ pytest.importorskip("fastai")
 pytest.importorskip("transformers")
 
 from colours import COLOURS, photo, write_photos
+from learnable import flat, with_trained_head
 from tiny_models import KINDS, OLD, timm_model
 
 from mvcn_fast import (
@@ -64,9 +65,11 @@ def test_removing_what_was_added_gives_back_the_original_head(kind, second, colo
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "torchvision"])
 def test_every_edit_works_on_every_kind_and_survives_saving(kind, colours, tmp_path, mvcn):
+    torch.manual_seed(0)
     base, options = KINDS[kind](colours / "old", tmp_path)
-    data = write_photos(tmp_path / "data", ["007", "white", "pink", "café, au lait"])
-    grown = add_classes(base, data, device="cpu", views=1, **options)
+    data = {name: [flat(name, index) for index in (0, 2, 4, 6)] for name in ("007", "white", "pink", "café, au lait")}
+    start, options = (base, options) if "backbone" in kind else (with_trained_head(base, options), {})
+    grown = add_classes(start, data, device="cpu", views=1, **options)
     model = save_classifier(grown, tmp_path / "model")
     text_half = ["--second-backbone", base] if "image-text" in kind else []
     for command in (
@@ -80,7 +83,7 @@ def test_every_edit_works_on_every_kind_and_survives_saving(kind, colours, tmp_p
     torch.testing.assert_close(logits(edited)[:, : len(old)], logits(grown)[:, : len(old)], atol=1e-3, rtol=1e-4)
     listed = [(each["label"], each["added"], each["photos"]) for each in mvcn("info", model, "--json")["classes"]]
     assert listed[-2:] == [("pale", True, 8), ("rose", True, 4)]
-    assert classify(edited, [photo("white"), photo("pink")]).label.tolist() == ["pale", "rose"]
+    assert classify(edited, [flat("white", 3), flat("pink", 3)]).label.tolist() == ["pale", "rose"]
 
 
 def test_keeping(digits, digit_model, digit_folders, tmp_path, mvcn):
