@@ -1,7 +1,7 @@
 """What a solved head does on photos that it has not seen, measured on the memory's photos, each left out in turn."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import torch
@@ -75,7 +75,7 @@ def gain(memory: Memory, first: Tensor, second: Tensor) -> float | None:
 def confusable(memory: Memory, left_out: Tensor) -> list[tuple[int, int]]:
     """Return the pairs of added classes that are often taken for each other."""
     counts, chosen = memory.counts, F.pad(memory.added & (memory.counts > 1), (0, 1))[memory.labels]
-    shares: Counter[tuple[int, int]] = Counter()  # a table of all pairs would take gigabytes on a large head
+    shares: dict[tuple[int, int], float] = defaultdict(float)  # a table of all pairs could take gigabytes
     for (label, answer), photos in Counter(
         zip(memory.labels[chosen].tolist(), left_out.argmax(1)[chosen].tolist(), strict=True)
     ).items():
