@@ -10,7 +10,7 @@ from mvcn_fast._common.errors import MVCNError
 
 __all__ = ["rebuild"]
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # Stored files hold the kinds and the keys of their state, so neither may change. The code on the right may move.
 _BY_ARGUMENTS = {
@@ -20,6 +20,7 @@ _BY_ARGUMENTS = {
     "change": "_backbones.classes:Change",
     "head": "_recipes.task:Head",
     "memory": "_solver.memory:Memory",
+    "typical": "_solver.typical:Typical",
     "report": "_teaching.report:Report",
     "steps": "_backbones.preprocessing:Steps",
     "transformed": "_backbones.preprocessing:Transformed",
@@ -95,7 +96,7 @@ def rebuild(version: int, kind: str, state: dict[str, Any] | None = None) -> Any
     code = resolve_name(_HOMES[kind])
     if state is None:
         return code
-    if kind == "head":  # `load_learner(cpu=False)` moves every tensor
+    if kind in ("head", "typical"):  # `load_learner(cpu=False)` moves every tensor
         return code(**_on_cpu(state))
     if kind == "memory":
         settings = resolve_name("mvcn_fast._solver.memory:Settings")(**state["settings"])

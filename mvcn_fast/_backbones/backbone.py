@@ -1,14 +1,18 @@
 """A frozen network from photos to features."""
 
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from mvcn_fast._backbones.layers import LinearHead, as_input, evaluating
+from mvcn_fast._backbones.middle import averaging, middle_layers
 from mvcn_fast._backbones.preprocessing import Preprocessing, probe_image
 from mvcn_fast._backbones.text_encoder import TextEncoder
+from mvcn_fast._common.errors import MVCNError
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,20 @@ class Backbone:
     """The width and height of the photos that it is made for, where the preprocessing does not resize."""
     text_encoder: TextEncoder | None = None
     """For a model of images and text, which embeds words in the space of its features."""
+    middle: Mapping[str, int] = field(default_factory=dict)
+    """The layers whose averaged inputs come before the features, each with its number of channels."""
+
+    @cached_property
+    def tapped(self) -> "Backbone":
+        """This backbone, giving its middle stage too, in the same pass."""
+        try:
+            return replace(self, middle=middle_layers(self.network, self.example()))
+        except MVCNError:  # it takes no photos, or only the user's own
+            return self
+
+    @property
+    def output_width(self) -> int:
+        return sum(self.middle.values()) + self.width
 
     @property
     def device(self) -> torch.device:
@@ -34,12 +52,11 @@ class Backbone:
         return self.preprocessing(probe_image(self.photo_size))[None]
 
     def features(self, inputs: Tensor) -> Tensor:
-        """Return float32 features on the network's device, shape (inputs, width)."""
-        inputs = as_input(inputs, self.network)
-        if self.head_layers:
-            return LinearHead(self.network, self.head_layers).features(self.network, inputs)
-        with evaluating(self.network):
-            return self.network(inputs).float()
+        """Return float32 values on the network's device, shape (inputs, `output_width`)."""
+        inputs, layers = as_input(inputs, self.network), LinearHead(self.network, self.head_layers)
+        with averaging(self.network, self.middle) as middles, evaluating(self.network):
+            features = layers.features(self.network, inputs) if self.head_layers else self.network(inputs).float()
+        return torch.cat([*(middles[name] for name in self.middle), features], 1) if self.middle else features
 
     def weights(self) -> list[Tensor]:
         """Return the tensors that decide the features."""

@@ -63,7 +63,7 @@ class FeatureStore(Extractor):
             for tensor in (backbone.example(), *backbone.weights()):
                 digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
             self._keys[backbone.network] = digest.hexdigest()[:20]
-        return self._keys[backbone.network]
+        return self._keys[backbone.network] + "-middle" * bool(backbone.middle)
 
     def _plain(self, backbone: Backbone, photos: Sequence[Any]) -> list[Tensor]:
         return self.kept(self.key_of(backbone), photos, lambda some: AFRESH.features([backbone], some))

@@ -34,6 +34,8 @@ class Features(NamedTuple):
     views: Tensor
     """(views, images, width), with the plain view first."""
     labels: Tensor
+    middles: Tensor
+    """The first backbone's middle stage, of the plain view."""
 
 
 class Extractor:
@@ -49,7 +51,7 @@ class Extractor:
 
     def features(self, backbones: Backbones, photos: Sequence[Any]) -> Tensor:
         """Return them all, shape (photos, width), on the CPU."""
-        features, done = torch.empty(len(photos), sum(backbone.width for backbone in backbones)), 0
+        features, done = torch.empty(len(photos), sum(backbone.output_width for backbone in backbones)), 0
         for part in self.stream(backbones, photos):
             features[done : done + len(part)], done = part, done + len(part)
         return features

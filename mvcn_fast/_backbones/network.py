@@ -21,8 +21,9 @@ from mvcn_fast._backbones.two_backbones import TwoBackboneNetwork
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._recipes.task import Head
 from mvcn_fast._solver.memory import Memory
+from mvcn_fast._solver.typical import Typical
 
-PAST = ("memory", "keeps_memory", "settings", "history", "stamps")
+PAST = ("memory", "typical", "keeps_memory", "settings", "history", "stamps")
 """The fields that say what a model was taught, as `Model` documents them."""
 
 
@@ -43,6 +44,7 @@ class LabelledNetwork:
     """Where the network came with its text half."""
 
     memory: Memory | None = None
+    typical: Typical | None = None
     keeps_memory: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
     history: Sequence[Change] = ()
@@ -73,7 +75,7 @@ class LabelledNetwork:
         return LabelledNetwork(self.network.first, first_of(self.preprocessing), classes, None, layers, self.photo_size)
 
     def without_memory(self) -> Self:
-        return replace(self, memory=None, keeps_memory=False)
+        return replace(self, memory=None, typical=None, keeps_memory=False)
 
     def fingerprint(self) -> list[float]:
         """Changes with the backbones, as when `learn.load` brings others. Remembered features are then out of date."""
@@ -86,17 +88,14 @@ class LabelledNetwork:
             image = probe_image(self.photo_size)
             if preprocessing(image).shape == both.first(image).shape:
                 preprocessing = replace(both, first=preprocessing)
-        if (
-            self.memory
-            and len(self.memory.labels)
-            and not prepare_alike(self.preprocessing, preprocessing, self.photo_size)
-        ):
+        knows_photos = self.typical or (self.memory and len(self.memory.labels))
+        if knows_photos and not prepare_alike(self.preprocessing, preprocessing, self.photo_size):
             warnings.warn(
                 "Photos are now prepared otherwise than those that the model learnt from, so it no longer remembers "
                 "them, and later changes take every class as an original one. To keep them, use its own transform.",
                 stacklevel=2,
             )
-            return replace(self, preprocessing=preprocessing, memory=None)
+            return replace(self, preprocessing=preprocessing, memory=None, typical=None)
         return replace(self, preprocessing=preprocessing)
 
     def with_head_found(self, example: Tensor | None = None) -> Self:

@@ -59,7 +59,7 @@ def export(
     else:
         difference = written.largest_logit_difference
         print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
-    if not (json or familiarity) and classifier.memory and getattr(predictor_of(classifier), "familiarity", None):
+    if not (json or familiarity or predictor_of(classifier).why_no_familiarity):
         print("Unlike the model, the file does not flag unknown photos. With --familiarity it does.")
 
 

@@ -13,7 +13,7 @@ from mvcn_fast._cli.output import one_line
 from mvcn_fast._cli.startup import importing
 from mvcn_fast._common.atomic import check_output_file, replacing_file
 from mvcn_fast._common.model_options import ModelOptions, refuse_hints
-from mvcn_fast._photos.answers import NO_FAMILIARITY, UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
+from mvcn_fast._photos.answers import UNKNOWN_RATE, Predictor, Sorter, check_unknown_rate, csv_rows
 
 
 def predict(
@@ -51,7 +51,7 @@ def predict(
             if file in unreadable:
                 continue
             if answer.familiarity is None and not printed:
-                print(NO_FAMILIARITY, file=sys.stderr)
+                print(predictor.why_no_familiarity, file=sys.stderr)
             if write:
                 write({"file": str(file), **answer.row()})
             if sorter:

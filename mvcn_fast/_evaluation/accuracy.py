@@ -153,10 +153,10 @@ def _unseen_answers(
     memory = model.memory if isinstance(model, Model) else None
     digests = torch.tensor(extractor.digests(photos) if memory else [0] * len(photos))
     answers: list[Answer | None] = []
-    for features in extractor.stream(model.backbones, photos):
-        own = digests[len(answers) : len(answers) + len(features)]
-        places = memory.find(features, own).tolist() if memory else [-1] * len(features)
-        answers += [each if at < 0 else None for each, at in zip(model.answers_from(features), places, strict=True)]
+    for outputs in extractor.stream(model.tapped, photos):
+        own = digests[len(answers) : len(answers) + len(outputs)]
+        places = memory.find(outputs[:, -memory.features.shape[1] :], own).tolist() if memory else [-1] * len(own)
+        answers += [each if at < 0 else None for each, at in zip(model.answers_from(outputs), places, strict=True)]
     return {at: answer for at, answer in zip(positions, answers, strict=True) if answer}
 
 

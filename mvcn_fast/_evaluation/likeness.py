@@ -21,14 +21,15 @@ def explain(
     The labels of `taught` are spelt as the model's. Likeness is the cosine between features: a second backbone's
     where there is one, since a model's own features blur what it was never trained on.
     """
-    features, last = extractor.features(model.backbones, photos), model.backbones[-1]
+    features, last = extractor.features(model.tapped, photos), model.tapped[-1]
     found = [
         [{**each._asdict(), "alike": []} for each in answer.predictions] for answer in model.answers_from(features, 2)
     ]
     points, named = F.normalize(features[:, -last.width :]), {each["label"] for reasons in found for each in reasons}
     for name in named:
         members = [sample.image for sample in taught if sample.label == name]
-        for cosines, reasons in zip(points @ F.normalize(extractor.features([last], members)).T, found, strict=True):
+        known = F.normalize(extractor.features([last], members)[:, -last.width :])
+        for cosines, reasons in zip(points @ known.T, found, strict=True):
             for reason in (each for each in reasons if each["label"] == name):
                 nearest = cosines.argsort(descending=True, stable=True)[:_SHOWN].tolist()
                 reason["alike"] = [file_of(members[at]) or members[at] for at in nearest]

@@ -42,11 +42,11 @@ def features_of(whole: LabelledNetwork, dl: Any, views: int = 1, seed: int = 0) 
             yield [list(map(network.first_input, images)), images[:1]] if is_pair else [images]  # type: ignore[arg-type]
 
     items = getattr(dl.dataset, "items", None)
+    first, *others = backbones_of(whole)
     with no_random(seed), without_tf32():
-        features = torch.cat(
-            list(stream_outputs(backbones_of(whole), inputs(), items if isinstance(items, list | L) else ())), 1
-        )
-    return Features(features, torch.cat(labels).to(features.device))
+        stream = stream_outputs([first.tapped, *others], inputs(), items if isinstance(items, list | L) else ())
+        outputs, start = torch.cat(list(stream), 1), first.tapped.output_width - first.width
+    return Features(outputs[..., start:], torch.cat(labels).to(outputs.device), outputs[0, :, :start])
 
 
 def _view_batches(dl: Any, views: int) -> Iterator[list[Any]]:

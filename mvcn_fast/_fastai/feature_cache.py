@@ -40,7 +40,7 @@ class FeatureCache(Interruptible):
                 raise MVCNError("CutMix needs images, not cached features: pass `views=None` to `novel_learner`")
             self._fitted = network_of(self.learn).with_head_found(example_of(self.learn))
             self.support(self._fitted)
-        views, labels = self._features(self._fitted, 0, self._views)
+        views, labels, _ = self._features(self._fitted, 0, self._views)
         shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(self._seed + self.epoch))
         self.learn.dl = _Batches(views[self.epoch % len(views)][shuffled], labels[shuffled], self.dls.train.bs)
 
@@ -49,7 +49,7 @@ class FeatureCache(Interruptible):
             return
         train, valid = self.dls.train_ds.items, self.dls.valid_ds.items
         same_images = len(train) == len(valid) and all(map(is_, train, valid))
-        views, labels = (
+        views, labels, _ = (
             self._features(self._fitted, 0, self._views) if same_images else self._features(self._fitted, 1, 1)
         )
         self.learn.dl = _Batches(views[0], labels, self.dls.valid.bs)

@@ -68,7 +68,7 @@ def fit_of(learn: Learner, recipe: Recipe, n_base: int | None = None, base_data:
         names = dict(enumerate(begun.model.classes.names))
         samples = [Sample(each, names.get(row, "")) for each, row in zip(sources, new.labels.tolist(), strict=True)]
         kept, copies = without_duplicates(samples, new.digests.tolist())
-        new = Examples(new.views[:, kept], new.labels[kept], new.digests[kept])
+        new = Examples(new.views[:, kept], new.labels[kept], new.digests[kept], new.middles[kept])
         photos = replace(photos, new=[samples[at] for at in kept], copies=Copies(*map(add, photos.copies, copies)))
     return Fit(replace(begun, photos=photos), recipe, new, old, unlabelled)
 
@@ -78,13 +78,14 @@ def _training_set(learn: Learner, state: LearnerRound, views: int | None) -> tup
     if not len(learn.dls.train.dataset):
         return state.begun.examples([]), []
     if cache := find_callback(learn, FeatureCache):
-        features, labels = cache.support(state.whole, views)
+        found = cache.support(state.whole, views)
     else:
-        features, labels = features_of(state.whole, learn.dls.train, views or DEFAULT_VIEWS, state.begun.options.seed)
+        found = features_of(state.whole, learn.dls.train, views or DEFAULT_VIEWS, state.begun.options.seed)
+    features, labels, middles = (part.cpu() for part in found)
     sources = [] if isinstance(state.whole.preprocessing, NoPhotos) else sources_of(learn.dls)
     sources = sources if labels.shape == (len(sources),) else []
     digests = torch.tensor(digests_of(sources) or [0] * len(labels))
-    return Examples(features.cpu(), labels.cpu(), digests), sources
+    return Examples(features, labels, digests, middles), sources
 
 
 def layers_of(learn: Learner, fit: Fit) -> LinearHead:

@@ -27,7 +27,6 @@ from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._fastai.learner_transforms import preprocessing_of, transforms_for
 from mvcn_fast._fastai.loaders import empty_dls
 from mvcn_fast._recipes.task import Head
-from mvcn_fast._solver.memory import Memory
 from mvcn_fast._storage import old_exports
 from mvcn_fast._storage.migration import with_statistics
 from mvcn_fast.exports import writing_kinds
@@ -119,7 +118,8 @@ def carry(learn: Learner, whole: LabelledNetwork) -> None:
     """`learn.model` holds its weights already."""
     _lend_export(learn)
     learn._mvcn_classifier = replace(whole, network=unwrapped(learn.model))
-    learn._mvcn_backbone = learn._mvcn_classifier.fingerprint() if whole.memory and whole.head_layers else []
+    knows_photos = (whole.memory or whole.typical) and whole.head_layers
+    learn._mvcn_backbone = learn._mvcn_classifier.fingerprint() if knows_photos else []
 
 
 def carried(learn: Learner) -> LabelledNetwork | None:
@@ -141,23 +141,21 @@ def network_of(learn: Learner) -> LabelledNetwork:
         return LabelledNetwork(network, preprocessing, listed, photo_size=known.photo_size if known else None)
     classes = replace(known.classes, names=listed.names or known.classes.names)
     now = replace(known, network=network, preprocessing=preprocessing, classes=classes)
-    return replace(
-        now, memory=_memory_that_holds(now, vars(learn).get("_mvcn_backbone", [])), head=None, head_layers=()
-    )
+    return replace(_with_past_that_holds(now, vars(learn).get("_mvcn_backbone", [])), head=None, head_layers=())
 
 
-def _memory_that_holds(now: LabelledNetwork, backbone: list[float]) -> Memory | None:
-    """Return the memory as far as it is true of the Learner's weights, which the user may have trained or loaded."""
-    if now.memory is None or now.head is None:
-        return now.memory
+def _with_past_that_holds(now: LabelledNetwork, backbone: list[float]) -> LabelledNetwork:
+    """Keep what it knows of photos as far as that is true of its weights, which the user may have trained or loaded."""
+    if not (now.memory or now.typical) or now.head is None:
+        return now
     is_same_kind = {*now.head_layers} <= {name for name, _ in now.network.named_modules()}
     found = torch.tensor(now.fingerprint() if is_same_kind else [])
     if len(found) != len(backbone) or not torch.allclose(found, torch.tensor(backbone), rtol=1e-2, atol=1e-1):
         warnings.warn("The backbone has changed, so the model no longer remembers its earlier photos.", stacklevel=2)
-        return None
+        return replace(now, memory=None, typical=None)
     head = Head(*(part.cpu()[: len(now.head.bias)] for part in now.layers().read()))
     is_same = all(torch.allclose(*pair, rtol=1e-2, atol=1e-4) for pair in zip(head, now.head, strict=True))
-    return now.memory if is_same else now.memory.settled(head)
+    return now if is_same else replace(now, memory=now.memory and now.memory.settled(head))
 
 
 def named_network_of(learn: Learner) -> LabelledNetwork:

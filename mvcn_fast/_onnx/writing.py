@@ -15,13 +15,14 @@ from torch import Tensor, nn
 
 from mvcn_fast._backbones.adapters import with_native_network
 from mvcn_fast._backbones.describing import timm_config
+from mvcn_fast._backbones.middle import averaging
 from mvcn_fast._backbones.network import LabelledNetwork
 from mvcn_fast._backbones.preprocessing import resizes
 from mvcn_fast._common.atomic import check_output_file, replacing_file, reserved
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import progress
 from mvcn_fast._onnx.check import Check
-from mvcn_fast._photos.answers import NO_FAMILIARITY, check_unknown_rate
+from mvcn_fast._photos.answers import check_unknown_rate
 from mvcn_fast._photos.given import readable_photos
 from mvcn_fast._photos.steps import ExactInputs, Inputs
 from mvcn_fast._teaching.joining import predictor_of
@@ -106,18 +107,23 @@ class _Exported(nn.Module):
             check_unknown_rate(unknown_rate)
             model = predictor_of(classifier)
             if not isinstance(model, Model) or model.familiarity is None:
-                raise MVCNError(NO_FAMILIARITY)
+                raise MVCNError(model.why_no_familiarity)
             self.familiarity, self.head = model.familiarity, classifier.with_head_found().layers()
+            prefix = "first." * bool(model.second_width)
+            self.middle = {prefix + name: channels for name, channels in model.tapped[0].middle.items()}
             self.outputs += ["familiarity", "unknown"]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if self.unknown_rate is None:
             return (self.network(images),)
         outputs: list[Tensor] = []
-        with self.network.register_forward_hook(lambda _, __, output: outputs.append(output)):
+        with (
+            self.network.register_forward_hook(lambda _, __, output: outputs.append(output)),
+            averaging(self.network, self.middle) as middles,
+        ):
             features = self.head.features(self.network, images)
         (logits,) = outputs
-        familiarity = self.familiarity(features)
+        familiarity = self.familiarity(torch.cat([middles[name] for name in self.middle] or [features], 1), features)
         return logits, familiarity, familiarity < self.unknown_rate
 
 

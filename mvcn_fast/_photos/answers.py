@@ -23,11 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 UNKNOWN_RATE = 0.05
-NO_FAMILIARITY = (
-    "This model cannot tell whether a photo is of none of its classes. An ONNX file must be exported with "
-    "`--familiarity` for that. A model needs `--second-backbone`, and a few photos of every added class, of which "
-    "there must be two or more. If its old classes are many, or unlike the new ones, it needs photos of those too."
-)
+NO_FAMILIARITY = "This model cannot tell whether a photo is of none of its classes"
 
 
 class Prediction(NamedTuple):
@@ -64,6 +60,11 @@ class Predictor:
     @property
     def names(self) -> Sequence[str]:
         raise NotImplementedError
+
+    @property
+    def why_no_familiarity(self) -> str | None:
+        """What to say where its answers have no familiarity."""
+        return f"{NO_FAMILIARITY}, since the file was exported without `--familiarity`."
 
     def answers(
         self,
@@ -113,7 +114,9 @@ class Predictor:
         columns = None if rows else ["file", "label", "probability", "familiarity", "unknown"]
         frame = pd.DataFrame(rows, list(sources), columns)
         if rows and rows[0]["familiarity"] is None:
-            warnings.warn(NO_FAMILIARITY, stacklevel=2)
+            if not vars(self).get("_has_said_why"):
+                vars(self)["_has_said_why"] = True
+                warnings.warn(str(self.why_no_familiarity), stacklevel=2)
             frame = frame.astype({"familiarity": float, "unknown": "boolean"})  # which still selects rows
         if not probabilities:
             return frame

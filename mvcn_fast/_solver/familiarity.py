@@ -1,7 +1,8 @@
 """How much a photo looks like any class of the model, as the share of known photos that look less so.
 
-Most classes have no photos to calibrate on. So each labelled photo is scored as if its class had not been taught,
-and a photo of a known class should do as well. `benchmarks/unknown.py` measures that.
+Where photos cover the classes, that is a p-value which they calibrate (`typical`). With a few photos of new classes
+alone, names must stand for the old ones. Each photo is then scored as if its class had not been taught, and a photo
+of a known class should do as well. `benchmarks/unknown.py` measures both.
 """
 
 import math
@@ -10,11 +11,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._photos.answers import NO_FAMILIARITY
 from mvcn_fast._recipes.task import Head, class_means
 from mvcn_fast._solver.memory import Memory
 from mvcn_fast._solver.names import names_fit
+from mvcn_fast._solver.typical import FEWEST_PHOTOS, Typical, typical_of
 
-_FEWEST_PHOTOS = 3  # in a mean, which would otherwise give a photo away
+COVERING_PHOTOS = 60
+"""Unlabelled photos, from which they stand for every class."""
+MOST_UNSHOWN = 0.1
+"""The share of the classes that labelled photos may leave out, and still cover the model."""
+
+_COVER = f"give it photos of every old class (--base-data), or {COVERING_PHOTOS} or more unsorted ones (--unlabelled)"
+_LEAST_FIT = 0.3  # of the names
+_FEWEST_IN_A_MEAN = 3  # photos, since it would otherwise give a photo away
 _NAMES = 2.0  # the weight of a cosine to a name, against one to photos
 _WIDTH = 0.45  # the deviations of likeness in one unit of log-odds
 _MEASURED = 0.25  # the share of that deviation that is measured on the photos
@@ -24,27 +35,92 @@ _MOST_GAP = 0.6  # the deviations by which photos may be nearer to each other's 
 _MOST_UNSEEN = 100  # classes without photos. A model with more is too broad for a few photos to speak for it
 
 
+class CannotTell(MVCNError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{NO_FAMILIARITY}, since {cause}.")
+
+
 @torch.no_grad()
-def familiarity_of(head: Head, memory: Memory) -> nn.Module | None:
-    """Return a module from features to familiarity, or None where the model cannot tell. It holds no single photo."""
-    width = memory.second_width or (memory.own_width if memory.added.all() else 0)
+def familiarity_of(head: Head, memory: Memory, trained_on: Typical | None = None) -> nn.Module:
+    """Return a module from the middle stage and the features to familiarity. It holds no single photo.
+
+    `trained_on` sums up the middle stage of photos that cover the original classes, and that `memory` lacks.
+    """
+    earlier = [] if trained_on is None else [_Calibrated(trained_on, 0)]
+    if not len(memory.labels):
+        if earlier and not memory.added.any():
+            return earlier[0]
+        raise CannotTell("it remembers no photos")
+    spaces = [(memory.second_width, memory.is_whole)] * bool(memory.second_width) + [(0, memory.middles.any(1))]
+    for width, is_seen in spaces:
+        if is_seen.sum() >= FEWEST_PHOTOS and _covers(memory.only_photos(is_seen), bool(earlier)):
+            seen = memory.only_photos(is_seen).in_fixed_order()[0]
+            points = seen.features[:, -width:] if width else seen.middles
+            return _Either([*earlier, _Calibrated(typical_of(points, seen.labels), width)])
+    if earlier and not memory.added.any():
+        return earlier[0]
+    if not memory.counts[memory.added].all():
+        raise CannotTell("an added class has no photo")
+    if _covers(memory, bool(earlier)) and not memory.added.all():
+        if len(memory.labels) < FEWEST_PHOTOS:
+            raise CannotTell(f"it remembers fewer than {FEWEST_PHOTOS} photos")
+        raise CannotTell(
+            "it has not seen all its photos with a second backbone or a middle stage: give them again (--extend)"
+        )
+    return _from_new_photos(head, memory)
+
+
+def _covers(memory: Memory, has_summary: bool) -> bool:
+    """Return whether the photos stand for every class."""
+    counts, is_unlabelled = memory.counts, memory.labels < 0
+    if is_unlabelled.sum() >= COVERING_PHOTOS or (memory.added.all() and counts.sum() >= COVERING_PHOTOS):
+        return True
+    if memory.added.all() or not counts[memory.added].all():
+        return False
+    return has_summary or int((counts == 0).sum()) <= MOST_UNSHOWN * len(counts)
+
+
+class _Calibrated(nn.Module):
+    """A `Typical` of the last `width` features or, with 0, of the middle stage."""
+
+    def __init__(self, typical: Typical, width: int) -> None:
+        super().__init__()
+        self.width, self.parts = width, nn.ParameterList(nn.Parameter(part, False) for part in typical)
+
+    def forward(self, middles: Tensor, features: Tensor) -> Tensor:
+        return Typical(*self.parts).p_value((features[:, -self.width :] if self.width else middles).float())
+
+
+class _Either(nn.ModuleList):
+    """A photo is familiar where any group of known photos finds it so."""
+
+    def forward(self, middles: Tensor, features: Tensor) -> Tensor:
+        return torch.stack([group(middles, features) for group in self]).amax(0)
+
+
+def _from_new_photos(head: Head, memory: Memory) -> nn.Module:
+    """For a model whose original classes, if it has any, are known by their names alone."""
+    width = memory.second_width or memory.own_width
     memory = memory.only_photos((memory.labels >= 0) & memory.is_whole).in_fixed_order()[0]
-    counts = memory.counts
-    is_few = counts < _FEWEST_PHOTOS
+    counts, names = memory.counts, memory.names if memory.settings.use_names else None
+    if not memory.added.all():
+        shown = "too few" if counts[~memory.added].any() else "none"
+        if names is None or not memory.second_width:
+            raise CannotTell(f"its photos show {shown} of its old classes: {_COVER}")
+        if names_fit(memory) < _LEAST_FIT or not _names_stand_for_old_classes(memory, names):
+            raise CannotTell(f"its photos show {shown} of its old classes, and their names do not stand in: {_COVER}")
+    is_few = counts < _FEWEST_IN_A_MEAN
     groups = (torch.arange(len(counts)) + 1) * ~is_few  # classes with too few photos for a mean share one
-    is_summarised = (counts > 0) & (~is_few | (counts[is_few].sum() >= _FEWEST_PHOTOS))
-    if not width or is_summarised.sum() < 2 or not counts[memory.added].all():
-        return None
-    names = memory.names if memory.settings.use_names else None
-    if not counts.all() and not _photos_represent_all_classes(memory, names):
-        return None
+    is_summarised = (counts > 0) & (~is_few | (counts[is_few].sum() >= _FEWEST_IN_A_MEAN))
+    if is_summarised.sum() < 2 or not counts[memory.added].all():
+        raise CannotTell("it needs a few photos of every added class, and two such classes or more")
     names = torch.zeros(len(counts), 1) if names is None else _NAMES * names_fit(memory) * names
     memory, head = memory.only_photos(is_summarised[memory.labels]), Head(*(part.cpu().float() for part in head))
-    return _Familiarity(head.recentred(head.mean_row()), memory, groups[memory.labels], width, names)
+    return _Likeness(head.recentred(head.mean_row()), memory, groups[memory.labels], width, names)
 
 
-class _Familiarity(nn.Module):
-    """A p-value for each photo: about a share `p` of unseen known photos, or fewer, fall below `p`."""
+class _Likeness(nn.Module):
+    """For each photo a score such that about a share `p` of unseen known photos, or fewer, fall below `p`."""
 
     def __init__(self, head: Head, memory: Memory, groups: Tensor, width: int, names: Tensor) -> None:
         super().__init__()
@@ -70,7 +146,7 @@ class _Familiarity(nn.Module):
             nn.Parameter(each, requires_grad=False) for each in (means, sizes[None], names, *head, usual, widths)
         )
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, _: Tensor, features: Tensor) -> Tensor:
         features = features.to(self.means.dtype)
         points = F.normalize(features[:, -self.means.shape[1] :])
         likeness = _likeness(points @ self.means.T, self.sizes) + _to_names(points, self.names).amax(1)
@@ -88,14 +164,12 @@ def _to_names(points: Tensor, names: Tensor) -> Tensor:
     return points[:, -names.shape[1] :] @ names.T
 
 
-def _photos_represent_all_classes(memory: Memory, names: Tensor | None) -> bool:
+def _names_stand_for_old_classes(memory: Memory, names: Tensor) -> bool:
     """Return whether the photos seem to be of one kind with the classes that have none."""
     features, is_unseen, width = memory.features.float(), memory.counts == 0, memory.own_width
     rows = memory.original.weight[~memory.added, :width]
     cosines = F.normalize(features[:, :width]) @ F.normalize(rows - rows.mean(0)).T
     if is_unseen.sum() > _MOST_UNSEEN or cosines.square().mean(1).sqrt().mean() * width**0.5 < _LEAST_RESPONSE:
         return False
-    if names is None:
-        return True
     cosines, is_other = _to_names(features, names), ~is_unseen & (F.one_hot(memory.labels, len(names)) == 0)
     return bool(cosines[is_other].mean() - cosines[:, is_unseen].mean() <= _MOST_GAP * cosines.std())

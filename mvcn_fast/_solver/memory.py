@@ -17,7 +17,7 @@ MOST_PHOTOS = 100_000
 """Labelled and unlabelled together. On a head of 1,000 classes, each 10,000 take about 1 GB to solve."""
 
 _SAME_PHOTO = 6e-4  # of a feature's length: three times what half precision moves it by
-_OF_PHOTOS = ("features", "labels", "corrects", "digests")
+_OF_PHOTOS = ("features", "labels", "corrects", "digests", "middles")
 _TENSORS = ("added", *_OF_PHOTOS)
 
 
@@ -49,6 +49,8 @@ class Memory:
     """Whether each photo moves its class's row even where that is an original one and `revise_old` is off."""
     digests: Tensor
     """Of each photo's pixels. 0 for one that came as features alone, or from a file of format 3 or earlier."""
+    middles: Tensor
+    """The first backbone's middle stage for each photo, in half precision. Zero where that was not taken."""
     second_width: int = 0
     """How many of the features, the last ones, are a second backbone's. They have length 1 for each photo."""
     names: Tensor | None = None
@@ -65,13 +67,14 @@ class Memory:
             labels=torch.zeros(0, dtype=torch.long),
             corrects=torch.zeros(0, dtype=torch.bool),
             digests=torch.zeros(0, dtype=torch.long),
+            middles=torch.zeros(0, 0).half(),
             second_width=second_width,
         )
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], second_width: int, settings: Settings) -> "Memory":
         original, names = Head(tensors["original.weight"], tensors["original.bias"]), tensors.get("names")
-        tensors = {"digests": torch.zeros_like(tensors["labels"]), **tensors}
+        tensors = {"digests": torch.zeros_like(tensors["labels"]), "middles": tensors["features"][:, :0], **tensors}
         found = {name: tensors[name] for name in _TENSORS}
         return cls(original=original, names=names, second_width=second_width, settings=settings, **found)
 
@@ -123,7 +126,12 @@ class Memory:
         return places
 
     def with_photos(
-        self, features: Tensor, labels: Tensor, digests: Tensor | None = None, corrects: bool = False
+        self,
+        features: Tensor,
+        labels: Tensor,
+        digests: Tensor | None = None,
+        corrects: bool = False,
+        middles: Tensor | None = None,
     ) -> "Memory":
         """Add photos. One that is here already takes its new label, but never loses a label to `UNLABELLED`."""
         digests = torch.zeros(len(labels), dtype=torch.long) if digests is None else digests
@@ -136,7 +144,11 @@ class Memory:
         is_again = torch.isin(torch.arange(len(self.labels)), places) | torch.isin(self.digests, digests[digests != 0])
         rest = self.only_photos(~is_again)
         check_photo_count(len(rest.labels) + len(labels))
-        given = zip(_OF_PHOTOS, (features, labels, moves, digests), strict=True)
+        middles = features[:, :0] if middles is None else middles.cpu().half().nan_to_num()
+        width = max(middles.shape[1], rest.middles.shape[1])
+        middles, earlier = (F.pad(each, (0, width - each.shape[1])) for each in (middles, rest.middles))
+        rest = replace(rest, middles=earlier)
+        given = zip(_OF_PHOTOS, (features, labels, moves, digests, middles), strict=True)
         joined: dict[str, Any] = {name: torch.cat([getattr(rest, name), values]) for name, values in given}
         return replace(self, **joined)
 

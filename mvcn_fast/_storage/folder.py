@@ -34,13 +34,15 @@ from mvcn_fast._backbones.stamps import Stamps
 from mvcn_fast._common.atomic import check_output_file, check_replaceable, replacing_folder, reserved
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._solver.memory import Memory, Settings
+from mvcn_fast._solver.typical import Typical
 from mvcn_fast._storage.backbone_folders import FIRST, SECOND, read_backbone_folders, write_backbone_folders
 from mvcn_fast._storage.card import write_card
 from mvcn_fast._storage.scores import check_scores
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RECORD, PROCESSOR = "mvcn_fast.json", "preprocessor_config.json"
 STATISTICS = "statistics.tensors"  # timm before 1.0.29 fails on a folder with two files named *.safetensors
+_TYPICAL = [f"typical.{name}" for name in Typical._fields]
 _OWNED = (CONFIG, STATISTICS, RECORD, PROCESSOR, FIRST, SECOND, "adapter_config.json")
 
 
@@ -159,6 +161,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
     has_statistics = STATISTICS in record.get("sha256", {}) and (folder / STATISTICS).exists()
     tensors, memory = read_tensors(folder / STATISTICS) if has_statistics else {}, None
     settings = record.get("settings", {})
+    summary = [tensors.pop(name) for name in _TYPICAL if name in tensors]
     if tensors and record["format_version"] > 2:
         memory, tensors = Memory.from_tensors(tensors, record["second_width"], Settings(**settings)), {}
     descriptions = {int(row): text for row, text in record.get("descriptions", {}).items()}
@@ -169,6 +172,7 @@ def _read(folder: Path, hints: Hints) -> Opened:
         tuple(record["photo_size"]) if "photo_size" in record else None,
         past={
             "memory": memory,
+            "typical": Typical(*summary) if summary else None,
             "settings": settings,
             "keeps_memory": record.get(
                 "keep_statistics", not record["added"] or STATISTICS in record.get("sha256", {})
@@ -211,8 +215,9 @@ def _what_it_lacks(folder: Path) -> str:
 
 
 def _write_record(classifier: LabelledNetwork, folder: Path) -> None:
-    if memory := classifier.memory:
-        write_tensors(folder / STATISTICS, memory.tensors())
+    memory, summary = classifier.memory, dict(zip(_TYPICAL, classifier.typical or (), strict=False))
+    if tensors := (memory.tensors() if memory else {}) | summary:
+        write_tensors(folder / STATISTICS, tensors)
     record: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "keep_statistics": classifier.keeps_memory,

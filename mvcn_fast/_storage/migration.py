@@ -28,6 +28,7 @@ def with_statistics(model: LabelledNetwork, statistics: Mapping[str, Tensor]) ->
         labels=labels,
         corrects=torch.zeros_like(labels, dtype=torch.bool),
         digests=torch.zeros_like(labels),
+        middles=features[:, :0].half(),
     )
     before = Change("add", {name: _UNKNOWN for change in model.history for name in change.photos})
     taught, kept = photo_counts([before, *model.history]), memory.counts.tolist()

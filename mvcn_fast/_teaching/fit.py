@@ -48,7 +48,7 @@ class Fit(Generic[AnyModel]):
         _check_labels(begun, new.labels)
         self._fresh = Counter(new.labels[memory.labels_of(new.views[0], new.digests) != new.labels].tolist())
         for each in (unlabelled, old, new):
-            memory = memory.with_photos(each.views[0], each.labels, each.digests, corrects=each is new)
+            memory = memory.with_photos(each.views[0], each.labels, each.digests, each is new, each.middles)
         choices = {name: getattr(begun.options, name) for name in ("revise_old", "use_names", "seed")}
         self._memory = with_names(model, with_settings(memory, recipe, **choices))
 
@@ -103,6 +103,7 @@ class Fit(Generic[AnyModel]):
             model,
             head=solution.head,
             memory=(memory if is_solved else memory.settled(solution.head)) if keeps else None,
+            typical=model.typical if keeps else None,
             keeps_memory=keeps,
             settings=asdict(memory.settings),
             history=(*model.history, *(Change(action, photos) for action, photos in counts.items() if photos)),
@@ -137,7 +138,7 @@ class Fit(Generic[AnyModel]):
 
     def _task_of_whole_head(self, old: Examples) -> Task:
         """An extended class trains on its remembered photos too."""
-        places, earlier, (views, labels, _) = torch.tensor(self.order).argsort(), self.round.memory, self._new
+        places, earlier, (views, labels, *_) = torch.tensor(self.order).argsort(), self.round.memory, self._new
         is_earlier = torch.isin(earlier.labels, torch.tensor(self.order[self.n_base :]))
         views = torch.cat([views, earlier.features[is_earlier].to(views).expand(len(views), -1, -1)], 1)
         labels = places[torch.cat([labels, earlier.labels[is_earlier]])] - self.n_base
@@ -153,7 +154,7 @@ class Fit(Generic[AnyModel]):
 
     def _changes(self, head: Head) -> list[str]:
         """Say what became of the classes that the model had already."""
-        names, (views, labels, _) = self.round.model.classes.names, self._new
+        names, (views, labels, *_) = self.round.model.classes.names, self._new
         given, right = Counter(labels.tolist()), Counter(labels[head.logits(views[0]).argmax(1) == labels].tolist())
         replaced = self.round.rows_to("replace")
         return [

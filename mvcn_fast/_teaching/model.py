@@ -17,8 +17,9 @@ from mvcn_fast._backbones.stamps import Stamps
 from mvcn_fast._photos.answers import UNKNOWN_RATE, Answer, Predictor, check_unknown_rate, decide
 from mvcn_fast._photos.listing import Unreadable
 from mvcn_fast._recipes.task import Head
-from mvcn_fast._solver.familiarity import familiarity_of
+from mvcn_fast._solver.familiarity import CannotTell, familiarity_of
 from mvcn_fast._solver.memory import Memory, Settings
+from mvcn_fast._solver.typical import Typical
 
 AnyModel = TypeVar("AnyModel", bound="Model")
 
@@ -42,12 +43,21 @@ class FixedModel(Predictor):
     classes: Classes
     history: Sequence[Change] = ()
 
-    def scores(self, features: Tensor) -> Scores:
-        return Scores(features, None)
+    @property
+    def tapped(self) -> tuple[Backbone, ...]:
+        """The backbones, as they give what `scores` takes."""
+        return self.backbones
 
-    def answers_from(self, features: Tensor, count: int = 1, unknown_rate: float = UNKNOWN_RATE) -> list[Answer]:
-        """Return the answer for each row of `features`, with its `count` likeliest classes."""
-        return [decide(*each, self.classes.names, count, unknown_rate) for each in self.scores(features).by_photo()]
+    @property
+    def why_no_familiarity(self) -> str | None:
+        return str(CannotTell("its last layer is not linear"))
+
+    def scores(self, outputs: Tensor) -> Scores:
+        return Scores(outputs, None)
+
+    def answers_from(self, outputs: Tensor, count: int = 1, unknown_rate: float = UNKNOWN_RATE) -> list[Answer]:
+        """Return the answer for each row of `outputs`, with its `count` likeliest classes."""
+        return [decide(*each, self.classes.names, count, unknown_rate) for each in self.scores(outputs).by_photo()]
 
     def answers(
         self,
@@ -57,8 +67,8 @@ class FixedModel(Predictor):
         unreadable: Unreadable | None = None,
     ) -> Iterator[Answer]:
         check_unknown_rate(unknown_rate)
-        for features in stream_plain(self.backbones, photos, "Predicting", unreadable):
-            yield from self.answers_from(features, count, unknown_rate)
+        for outputs in stream_plain(self.tapped, photos, "Predicting", unreadable):
+            yield from self.answers_from(outputs, count, unknown_rate)
 
     @property
     def names(self) -> Sequence[str]:
@@ -77,20 +87,44 @@ class Model(FixedModel):
     """On the CPU, over the backbones' features side by side."""
     memory: Memory | None = None
     """What `head` was solved from. None where nothing was taught, or nothing was kept."""
+    typical: Typical | None = None
+    """Of the middle stage, on the photos that a distilled model was trained on and does not remember."""
     keeps_memory: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The fields of the last `Settings`, since the user's choices outlast the memory."""
     stamps: Stamps = field(default_factory=Stamps)
     report: Any = None
-    """Of the `add` or the `distil` that made this model."""
+    """Of the `add`, the `retrain` or the `distil` that made this model."""
 
-    def scores(self, features: Tensor) -> Scores:
-        """The one way from features to what prediction, evaluation, the server and the page show."""
-        return Scores(self.head.logits(features), None if self.familiarity is None else self.familiarity(features))
+    @property
+    def tapped(self) -> tuple[Backbone, ...]:
+        return self.backbones[0].tapped, *self.backbones[1:]
+
+    def parted(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the middle stage and the features, from the outputs of `tapped`."""
+        start = outputs.shape[1] - self.head.weight.shape[1]
+        return outputs[:, :start], outputs[:, start:]
+
+    def scores(self, outputs: Tensor) -> Scores:
+        """The one way from the backbones to what prediction, evaluation, the server and the page show."""
+        middles, features = self.parted(outputs)
+        familiarity = None if self.familiarity is None else self.familiarity(middles, features)
+        return Scores(self.head.logits(features), familiarity)
+
+    @property
+    def familiarity(self) -> nn.Module | None:
+        return None if isinstance(self._familiarity, str) else self._familiarity
+
+    @property
+    def why_no_familiarity(self) -> str | None:
+        return self._familiarity if isinstance(self._familiarity, str) else None
 
     @cached_property
-    def familiarity(self) -> nn.Module | None:
-        return None if self.memory is None else familiarity_of(self.head, self.memory)
+    def _familiarity(self) -> nn.Module | str:
+        try:
+            return familiarity_of(self.head, self.remembered(), self.typical)
+        except CannotTell as cause:
+            return str(cause)
 
     @property
     def second_width(self) -> int:

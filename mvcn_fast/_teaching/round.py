@@ -55,6 +55,7 @@ class Examples(NamedTuple):
     """Their features, shape (views, photos, width), with the plain view first."""
     labels: Tensor
     digests: Tensor
+    middles: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,8 +165,9 @@ class Round(Generic[AnyModel]):
         return found._replace(labels=torch.tensor([rows[sample.label] for sample in samples], dtype=torch.long))
 
     def unlabelled_examples(self, photos: Sequence[Any], extractor: Extractor = AFRESH) -> Examples:
-        features, digests = extractor.features(self.model.backbones, photos), extractor.digests(photos)
-        return Examples(features[None], torch.full((len(photos),), UNLABELLED), torch.tensor(digests, dtype=torch.long))
+        middles, features = self.model.parted(extractor.features(self.model.tapped, photos))
+        digests = torch.tensor(extractor.digests(photos), dtype=torch.long)
+        return Examples(features[None], torch.full((len(photos),), UNLABELLED), digests, middles)
 
 
 def for_one_size(model: AnyModel, samples: Sequence[Sample]) -> AnyModel:

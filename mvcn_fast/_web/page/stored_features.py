@@ -22,10 +22,10 @@ class StoredFeatures:
         """The photos that a network could not take, with the reason."""
 
     def of(self, classifier: Classifier, photos: Sequence[str]) -> Tensor:
-        return self.store.features(classifier.backbones, self.paths(photos))
+        return self.store.features(classifier.tapped, self.paths(photos))
 
     def missing(self, classifier: Classifier, photos: Iterable[str]) -> list[str]:
-        return [path.stem for path in self.store.missing(classifier.backbones, self.paths(photos))]
+        return [path.stem for path in self.store.missing(classifier.tapped, self.paths(photos))]
 
     def compute(self, classifier: Classifier, photos: Sequence[str]) -> None:
         with suppress(MVCNError):

@@ -27,10 +27,11 @@ class UnlabelledPhotos:
     second_width: int = 0
 
     @classmethod
-    def of(cls, classifier: Classifier, photos: Sequence[str], features: Tensor) -> "UnlabelledPhotos":
+    def of(cls, classifier: Classifier, photos: Sequence[str], outputs: Tensor) -> "UnlabelledPhotos":
+        features = classifier.parted(outputs)[1]
         if not classifier.classes.names:
             return cls(photos, features, [""] * len(photos), [0.0] * len(photos), None)
-        logits, familiarity = classifier.scores(features)
+        logits, familiarity = classifier.scores(outputs)
         order = labelling_order(logits)
         probabilities, rows = logits.softmax(1)[order].max(1)
         return cls(

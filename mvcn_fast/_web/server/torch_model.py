@@ -34,5 +34,5 @@ class TorchModel:
         return _Prepared(inputs, inputs[0][0].shape)
 
     def scores(self, inputs: Sequence[_Prepared]) -> list[Scores]:
-        (features,) = stream_outputs(self._model.backbones, stacked([[each.inputs for each in inputs]]), ())
+        (features,) = stream_outputs(self._model.tapped, stacked([[each.inputs for each in inputs]]), ())
         return self._model.scores(features[0].cpu()).by_photo()
