@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         merge_classes,
         remove_classes,
         rename_classes,
+        retrain,
         save_classifier,
     )
     from mvcn_fast._fastai.novel_learner import add_classes, novel_learner
@@ -48,6 +49,7 @@ _HOMES = {
     "pretrain_learner": "_training.pretrain_learner",
     "remove_classes": "_fastai.functions",
     "rename_classes": "_fastai.functions",
+    "retrain": "_fastai.functions",
     "save_classifier": "_fastai.functions",
 }
 _MODULES = ("benchmark", "ops", "plots", "recipes")
@@ -75,6 +77,7 @@ __all__ = [
     "recipes",
     "remove_classes",
     "rename_classes",
+    "retrain",
     "save_classifier",
 ]
 

@@ -1,6 +1,6 @@
 """The one object that Python, the command line and the page all call.
 
-Only a Learner, `DataLoaders`, distilling and the recipes that train on augmented photos need fastai. It takes seconds
+Only a Learner, `DataLoaders`, training the network and the recipes that augment photos need fastai. It takes seconds
 to import, so that happens where one of those is met.
 """
 
@@ -21,13 +21,13 @@ from mvcn_fast._common.model_options import refuse_hints
 from mvcn_fast._evaluation.accuracy import Accuracy, Evaluated, Exported, evaluate
 from mvcn_fast._onnx.runtime import is_onnx
 from mvcn_fast._photos.answers import UNKNOWN_RATE
-from mvcn_fast._photos.given import read_held_out, read_teaching_photos, readable_photos
+from mvcn_fast._photos.given import read_held_out, read_teaching_photos, read_training_photos, readable_photos
 from mvcn_fast._photos.listing import read_split
 from mvcn_fast._photos.samples import Sample, Split
 from mvcn_fast._recipes.recipe import Recipe
 from mvcn_fast._solver.fit_head import get_recipe
 from mvcn_fast._solver.mvcn import Auto
-from mvcn_fast._storage.folder import model_output, save_folder
+from mvcn_fast._storage.folder import check_not_worse, model_output, save_folder
 from mvcn_fast._storage.opening import open_network, require_classes
 from mvcn_fast._teaching import edits
 from mvcn_fast._teaching.fit import teach
@@ -48,7 +48,7 @@ class Classifier(Model):
     """A model that takes further classes: its original head, plus everything that it was taught.
 
     It is a value. Every change returns a new one, and leaves this one as it was. `classes` holds the names in order,
-    and `report` says how the `add` or the `distil` went that made it.
+    and `report` says how the `add`, `retrain` or `distil` went that made it.
     """
 
     @classmethod
@@ -193,6 +193,36 @@ class Classifier(Model):
         earlier = None if before is None else open_predictor(before, self.device, trust_pickle=trust_pickle)
         return evaluate(self, self.classes.respelt(read_held_out(data, read_data, **reading)), earlier)
 
+    def retrain(
+        self,
+        photos: Any,
+        unlabelled: Any = None,
+        arch: str | None = None,
+        *,
+        size: int | None = None,
+        epochs: int | None = None,
+        checkpoint: str | Path | None = None,
+        seed: int = 0,
+        **reading: Any,
+    ) -> "Classifier":
+        """Train one plain network, all of it, on labelled photos and on this model's answers.
+
+        It keeps the classes and their history, and remembers these photos in place of the earlier ones. It refuses
+        where the photos leave out old classes, which would fade.
+
+        - `photos`: As `data` in `add`, or a list of such, with about 20 or more of each class. A tenth are held out,
+          unless there is a validation set. A label that the model lacks becomes a class.
+        - `unlabelled`: As in `add`. Sixty or more can show the old classes in place of labelled photos.
+        - `arch`, `size`, `checkpoint`, `seed`: As in `distil`.
+        - `epochs`: By default 16, and down to 6 for many thousands of photos.
+        - `reading`: The options of `add` from `fn_col` on.
+        """
+        given = read_training_photos(photos, unlabelled, read_data, **reading)
+        from mvcn_fast._training.retraining import retrain
+        from mvcn_fast._training.student import Course
+
+        return retrain(self, given, Course(arch=arch, size=size, epochs=epochs, checkpoint=checkpoint, seed=seed))
+
     def distil(
         self,
         photos: Any,
@@ -217,10 +247,10 @@ class Classifier(Model):
         """
         found = list(readable_photos(photos, skip_unreadable).values())
         require_classes(joined(self))
-        from mvcn_fast._training.distillation import train_student
+        from mvcn_fast._training.distillation import distil
+        from mvcn_fast._training.student import Course
 
-        file = None if checkpoint is None else Path(checkpoint).expanduser()
-        return train_student(self, found, arch, size=size, epochs=epochs, checkpoint=file, seed=seed)
+        return distil(self, found, Course(arch=arch, size=size, epochs=epochs, checkpoint=checkpoint, seed=seed))
 
     def save(
         self, path: str | Path, overwrite: bool = False, *, keep_statistics: bool = True, check_on: Sequence[Any] = ()
@@ -228,7 +258,7 @@ class Classifier(Model):
         """Save as a folder without pickle or, where `path` ends in `.pkl`, as fastai's export. The save is atomic.
 
         - `overwrite`: Replace an earlier model, and never anything else. A folder that another change has been saved
-          to since this model was loaded from it is refused.
+          to since this model was loaded from it is refused, and so is a better model after `retrain`.
         - `keep_statistics`: False leaves out the features of the photos that it was taught.
         - `check_on`: A few photos on which the folder must give this model's scores, beside a made-up one.
         """
@@ -240,6 +270,7 @@ class Classifier(Model):
         from mvcn_fast._fastai.view import predicting_learner
 
         with model_output(path, overwrite):
+            check_not_worse(whole, path)
             predicting_learner(whole, "cpu").export(path)
         return path
 

@@ -15,6 +15,8 @@ FORMAT_VERSION = 5
 # Stored files hold the kinds and the keys of their state, so neither may change. The code on the right may move.
 _BY_ARGUMENTS = {
     "distil_report": "_training.distillation:DistilReport",
+    "retrain_report": "_training.retraining:RetrainReport",
+    "held_out_accuracy": "_training.retraining:HeldOutAccuracy",
     "classifier": "_backbones.network:LabelledNetwork",
     "classes": "_backbones.classes:Classes",
     "change": "_backbones.classes:Change",

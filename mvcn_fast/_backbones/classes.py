@@ -175,7 +175,7 @@ def _listed(names: Iterable[str]) -> str:
 @dataclass(frozen=True)
 class Change:
     action: str
-    """add, replace, extend, remove, rename or merge."""
+    """add, replace, extend, retrain, remove, rename or merge."""
     photos: Mapping[str, int]
     """The classes that it concerned, as they were named then, each with the number of photos that it learnt from."""
     into: str | None = None

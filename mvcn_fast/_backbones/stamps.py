@@ -13,6 +13,8 @@ class Stamps:
         self._own: set[tuple[Path, str]] = set()
         self._of_descendants: set[tuple[Path, str]] = set()
         self._ancestors: tuple[Stamps, ...] = (*parent._ancestors, parent) if parent else ()
+        self.worse_than: int | None = None
+        """Where retraining made this model clearly worse than another, the number of that one's backbones."""
 
     def note(self, folder: Path, stamp: str) -> None:
         for stamps in (self._own, *(each._of_descendants for each in self._ancestors)):
@@ -29,3 +31,11 @@ class Stamps:
         """Return whether the folder is as one of those left it, or is none of theirs."""
         stamps = {each for path, each in self.known() if path == folder.resolve()}
         return not stamps or stamp in stamps
+
+    def is_worse(self, folder: Path, stamp: str, backbones: int) -> bool:
+        """Return whether it may be worse than the model of so many `backbones` there, which is no save of its own."""
+        return any(
+            backbones >= each.worse_than and (folder.resolve(), stamp) not in each._own | each._of_descendants
+            for each in (*self._ancestors, self)
+            if each.worse_than
+        )

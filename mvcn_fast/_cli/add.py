@@ -21,7 +21,7 @@ def add(
     balance: Annotated[float | None, Option(help="Above 0 favours new classes, below 0 old ones. Try -1 to 1.")] = None,
     second_backbone: options.SecondBackbone = None,
     base_data: Annotated[Path | None, Option(help="Labelled photos of old classes, to measure and learn from.")] = None,
-    unlabelled: Annotated[list[Path] | None, Option(help="Unsorted photos, to learn from. May be repeated.")] = None,
+    unlabelled: options.Unlabelled = None,
     revise_old: Annotated[
         bool | None, Option(help="Whether the old classes' scores may change. On by default with a second backbone.")
     ] = None,

@@ -12,7 +12,6 @@ import typer
 from mvcn_fast._cli.add import add
 from mvcn_fast._cli.benchmark import benchmark
 from mvcn_fast._cli.demo import demo
-from mvcn_fast._cli.distil import distil
 from mvcn_fast._cli.editing import keep, merge, remove, rename
 from mvcn_fast._cli.evaluate import evaluate
 from mvcn_fast._cli.export import export
@@ -23,6 +22,7 @@ from mvcn_fast._cli.predict import predict
 from mvcn_fast._cli.pretrain import pretrain
 from mvcn_fast._cli.serve import serve
 from mvcn_fast._cli.startup import skip_teardown
+from mvcn_fast._cli.training import distil, retrain
 from mvcn_fast._cli.ui import ui
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._photos.samples import shorten
@@ -49,6 +49,7 @@ for command in (
     merge,
     pretrain,
     benchmark,
+    retrain,
     distil,
     export,
     serve,

@@ -29,6 +29,7 @@ ClassDepth = Annotated[int | None, Option(min=1, help="Which level of nested fol
 SecondBackbone = Annotated[
     str | None, Option(help="A general model that looks at the photos too: siglip, dinov2, or any other.")
 ]
+Unlabelled = Annotated[list[Path] | None, Option(help="Unsorted photos, to learn from. May be repeated.")]
 Names = Annotated[
     bool | None, Option(help="Whether a model such as siglip reads the class names. On until you switch it off.")
 ]

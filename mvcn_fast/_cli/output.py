@@ -1,6 +1,7 @@
 """Results on standard output."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,11 @@ def print_saved(model: "Classifier", output: Path, as_json: bool) -> None:
         return print_json({"output": str(output), "classes": len(model.classes), **report})
     lines = [*str(model.report or "").splitlines(), f"Saved {len(model.classes)} classes to {output}"]
     print(*map(one_line, lines), sep="\n")
+
+
+def print_report(model: "Classifier") -> None:
+    """Print it on standard error, before the reason why the model was not saved."""
+    print(*map(one_line, str(model.report).splitlines()), sep="\n", file=sys.stderr)
 
 
 def one_line(text: object) -> str:

@@ -139,6 +139,21 @@ def learning_curve(model: ModelSource, *, trust_pickle: bool = False) -> curves.
     return curves.learning_curve(_with_features(model, "cpu", trust_pickle))
 
 
+def retrain(
+    model: ModelSource,
+    photos: Any,
+    unlabelled: Any = None,
+    arch: str | None = None,
+    *,
+    trust_pickle: bool = False,
+    device: Device = None,
+    **options: Any,
+) -> Learner:
+    """As `Classifier.retrain`, whose options it takes, for any model. It returns a Learner with the `report`."""
+    classifier = Classifier.load(model, trust_pickle=trust_pickle, device=device)
+    return classifier.retrain(photos, unlabelled, arch, **options).to_learner()
+
+
 def distil(
     model: ModelSource,
     photos: Any,

@@ -90,6 +90,17 @@ class ClassifierLearner(Learner):
 
     export = export
 
+    def unfreeze(self) -> None:
+        """`fine_tune` calls this too."""
+        if (state := vars(self).get("_mvcn_round")) and state.is_ours and not vars(self).get("_mvcn_has_said"):
+            self._mvcn_has_said = True
+            warnings.warn(
+                "Only the head of a `novel_learner` learns, even after `unfreeze` or in `fine_tune`. "
+                "To train the whole network without forgetting, use `retrain(learn, photos)`.",
+                stacklevel=2,
+            )
+        super().unfreeze()
+
     def fit(self, *args: Any, **kwargs: Any) -> None:
         try:
             super().fit(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,17 @@ def read_teaching_photos(
         [] if base_data is None else read_old_photos(base_data, read, **general),
         [] if unlabelled is None else [*readable_photos(unlabelled, reading.get("skip_unreadable", False)).values()],
     )
+
+
+def read_training_photos(
+    data: Any, unlabelled: Any = None, read: Reader = read_split, **reading: Any
+) -> TeachingPhotos:
+    """Labelled photos of any classes, from one source or a list, and unlabelled ones."""
+    if isinstance(data, TeachingPhotos):
+        return data
+    splits = [read(source, **reading) for source in (data if isinstance(data, list) else [data])]
+    train, valid = ([sample for split in splits for sample in getattr(split, part)] for part in ("train", "valid"))
+    return replace(read_teaching_photos(None, None, unlabelled, **reading), new=Split(train, valid))
 
 
 def read_old_photos(data: Any, read: Reader = read_split, **reading: Any) -> list[Sample]:

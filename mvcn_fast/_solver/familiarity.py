@@ -20,7 +20,7 @@ from mvcn_fast._solver.typical import FEWEST_PHOTOS, Typical, typical_of
 
 COVERING_PHOTOS = 60
 """Unlabelled photos, from which they stand for every class."""
-MOST_UNSHOWN = 0.1
+MOST_UNSHOWN = 0.05
 """The share of the classes that labelled photos may leave out, and still cover the model."""
 
 _COVER = f"give it photos of every old class (--base-data), or {COVERING_PHOTOS} or more unsorted ones (--unlabelled)"

@@ -83,11 +83,23 @@ def save_folder(classifier: LabelledNetwork, folder: Path, overwrite: bool = Fal
     with reserved(folder):
         check_output(folder, overwrite)  # another run may have saved since
         _check_unchanged(classifier, folder)
+        check_not_worse(classifier, folder)
         stale = [file.name for file in weight_files(folder)] if folder.exists() else []
         with replacing_folder(folder, owned=[*_OWNED, *stale]) as draft:
             write_folder(classifier, draft, photos)
             write_card(classifier, draft, folder)
         classifier.stamps.note(folder, _stamp(folder))
+
+
+def check_not_worse(classifier: LabelledNetwork, path: Path) -> None:
+    """Raise where a model that retraining made clearly worse would replace one that may be better."""
+    if path.is_file() or _is_model(path):
+        backbones = 2 if path.is_file() or SECOND in config_of(path) else 1  # an export would have to be unpickled
+        if classifier.stamps.is_worse(path, _stamp(path), backbones):
+            raise MVCNError(
+                f"retraining made this model clearly worse on the held-out photos, so it does not replace {path}: "
+                "save it under another name, or give it more photos"
+            )
 
 
 def _check_unchanged(classifier: LabelledNetwork, folder: Path) -> None:

@@ -24,11 +24,16 @@ TRY_CHECKING = (
 )
 TRY_UNLABELLED = 'give it a few hundred unsorted photos: --unlabelled FOLDER (in Python, unlabelled="FOLDER")'
 TRY_REVISING = "let the old classes learn from those photos too: --revise-old (in Python, revise_old=True)"
+TRY_RETRAINING = (
+    "every class has enough photos to train the whole network on: mvcn retrain MODEL PHOTOS -o NEW "
+    '(in Python, model.retrain("PHOTOS"))'
+)
 TRY_DEFAULT_RECIPE = 'use the default recipe: --recipe auto (in Python, recipe="auto")'
 
 NOT_CHECKED = "The old classes were not checked, since no photo shows them, and they may have lost accuracy."
 
 _GOOD_ACCURACY, _SMALL_LOSS = 80, 3
+_WORTH_RETRAINING = 20  # photos of every class, from which benchmarks/retrain.py finds that it wins
 _RECIPES_LOSS = "This recipe can cost the old classes most of their accuracy."
 
 
@@ -80,6 +85,8 @@ class Report:
     """By class, the remembered photos that the second backbone has not seen."""
     unchecked_base_classes: int = 0
     """The number of original classes that no photo shows."""
+    suggests_retraining: bool = False
+    """Whether every class has enough photos for `retrain` to beat a new last layer on the model's own network."""
 
     def __str__(self) -> str:
         lines = [NOT_CHECKED] * self.is_unchecked
@@ -221,6 +228,9 @@ def make_report(model: Model, memory: Memory, solution: Solution, lesson: Lesson
         if trust is None
         else estimates.gain(memory, solve(replace(memory, names=None)).left_out, left_out),
     )
+    is_retrained = any(change.action == "retrain" for change in model.history) and not added
+    if min(counts) >= _WORTH_RETRAINING and not is_retrained:
+        return replace(report, next_step=TRY_RETRAINING, suggests_retraining=True)
     return replace(report, next_step=_next_step(report, memory, reads_names(model)))
 
 

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from fastai.learner import Learner
 from sklearn.datasets import load_digits
+from torch import nn
+from torchvision import transforms
 
+from mvcn_fast import Classifier
 from mvcn_fast._fastai.loaders import Device
 from mvcn_fast._photos.samples import Sample, Split
 from mvcn_fast._training.pretrain_learner import pretrain_learner
@@ -37,3 +40,10 @@ def digits_learner(data: Split, device: Device, seed: int) -> Learner:
     with learn.no_bar(), learn.no_logging():
         learn.fit_one_cycle(6, 3e-3)
     return learn
+
+
+def pixels():
+    """The bare pixels, as a second backbone."""
+    network = nn.Sequential(nn.MaxPool2d(1), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
+    transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+    return Classifier.load(network, vocab=["a", "b"], transform=transform)

@@ -9,12 +9,10 @@ pytest.importorskip("fastai")
 
 import timm
 from colours import photo
-from digits import digits
+from digits import digits, pixels
 from fastai.callback.core import Callback
 from PIL import Image
 from tiny_models import transformers_folder
-from torch import nn
-from torchvision import transforms
 
 from mvcn_fast import Classifier, MVCNError, add_classes, classify, distil, evaluate, load_classifier, save_classifier
 from mvcn_fast._backbones.features import AFRESH
@@ -22,6 +20,7 @@ from mvcn_fast._fastai.view import network_of
 from mvcn_fast._photos.digests import digests_of
 from mvcn_fast._photos.samples import Sample, Split
 from mvcn_fast._training import distillation
+from mvcn_fast._training import student as loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
 
@@ -36,12 +35,6 @@ TAUGHT = NOVEL.train + NOVEL.valid[2::3]
 def accuracy(model, labels="0123456789"):
     samples = [sample for sample in TEST if sample.label in labels]
     return 100 * (classify(model, [each.image for each in samples]).label == [each.label for each in samples]).mean()
-
-
-def pixels():
-    network = nn.Sequential(nn.MaxPool2d(1), nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
-    transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
-    return Classifier.load(network, vocab=["a", "b"], transform=transform)
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +86,9 @@ def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, 
     spared = distil(teacher, photos, epochs=4, device="cpu")
     assert spared.report.unshown == list("23456") and "2, 3, 4" in str(spared.report)
 
-    monkeypatch.setattr(distillation, "floor_rare_logits", lambda answers, *_: answers)
-    monkeypatch.setattr(distillation, "_OWN_RATE", distillation._UNTRAINED_RATE)
-    monkeypatch.setattr(distillation, "StillBackbone", Callback)
+    monkeypatch.setattr(loop, "floor_rare_logits", lambda answers, *_: answers)
+    monkeypatch.setattr(distillation, "_OWN_RATE", loop.UNTRAINED_RATE)
+    monkeypatch.setattr(loop, "StillBackbone", Callback)
     unspared = distil(teacher, photos, epochs=4, device="cpu")
     before, after, faded = (accuracy(model, "23456") for model in (teacher, spared, unspared))
     assert after > 94 and faded < before - 10
@@ -167,13 +160,13 @@ def test_a_stopped_command_goes_on_without_the_teacher_as_if_it_had_not_stopped(
             raise OSError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr(distillation.Checkpointer, "after_batch", stop_in_third_epoch, raising=False)
+        patch.setattr(loop.Checkpointer, "after_batch", stop_in_third_epoch, raising=False)
         assert "stopped" in mvcn(*command, output, fails=True)
     assert not output.exists() and "seed was 0, is 1" in mvcn(*command, output, "--seed", 1, fails=True)
 
     epochs = []
-    monkeypatch.setattr(distillation.Checkpointer, "after_batch", lambda run: epochs.append(run.epoch), raising=False)
-    monkeypatch.setitem(distillation.train_student.__kwdefaults__, "extractor", None)
+    monkeypatch.setattr(loop.Checkpointer, "after_batch", lambda run: epochs.append(run.epoch), raising=False)
+    monkeypatch.setattr(distillation.distil, "__defaults__", (None,))  # no extractor
     assert mvcn(*command, output, "--json") == {**whole, "output": str(output)}
     assert {*epochs} == {2} and not (tmp_path / "small.checkpoint").exists()
     resumed, unbroken = (load_classifier(each).model.state_dict() for each in (output, tmp_path / "whole"))
