@@ -1,9 +1,10 @@
 """`mvcn serve` under 16 clients on loopback: its throughput against `mvcn predict`, and its memory.
 
-    MVCN_DATA=... python benchmarks/serve.py [throughput] [memory]
+    MVCN_DATA=... python benchmarks/serve.py [throughput] [memory] [large]
 
 Throughput is of `resnet18` on 560 small photos, as the median of three turns. The start of `mvcn predict` is taken off
-its time, since the server has started already. Memory is of a tiny model over 10,000 requests. It needs Linux.
+its time, since the server has started already. Memory is of a tiny model over 10,000 requests, and then its peak
+for one and for ten PNGs of 48 megapixels in a request. It needs Linux.
 """
 
 import argparse
@@ -19,7 +20,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
 import numpy as np
+from PIL import Image
 from recorded import check, finish
 
 IMAGES = Path(os.environ["MVCN_DATA"], "images")
@@ -35,8 +38,9 @@ def mvcn(*arguments):
 
 @contextmanager
 def serving(model):
-    """Yields the server's process id and its port."""
-    with subprocess.Popen([*MVCN, "serve", model, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+    """Yields the server's process id and its port. The access log is written, as by default, and then discarded."""
+    command = [*MVCN, "serve", model, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             yield server.pid, int(server.stdout.readline().rpartition(":")[2])
         finally:
@@ -96,10 +100,11 @@ def throughput(scratch):
             check(f"{kind}, share of predict's throughput by {clock} time", share, recorded, 0.8, 0.15)
 
 
-def memory(scratch):
-    def megabytes(pid):
-        return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1e3
+def megabytes(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1e3
 
+
+def memory(scratch):
     training = ["--arch", TINY, "--size", 32, "--epochs", 1]
     mvcn("pretrain", IMAGES / "five_flowers", *training, "-o", folder := scratch / "tiny")
     for kind, model in both_kinds(folder):
@@ -116,8 +121,24 @@ def memory(scratch):
         )
 
 
+def large(scratch):
+    def peak_after(*photos):
+        form = [("photos", (photo.name, photo.read_bytes())) for photo in photos]
+        answers = httpx.post(f"http://127.0.0.1:{port}/predict", files=form, trust_env=False, timeout=300).json()
+        assert all(each["predictions"] for each in answers)
+        return megabytes(pid, "VmHWM")
+
+    Image.new("RGB", (8000, 6000), "red").save(png := scratch / "large.png")
+    with serving("resnet18") as (pid, port):
+        peak_after(*PHOTOS[:10])
+        start = megabytes(pid)
+        one, ten = (peak_after(*[png] * count) - start for count in (1, 10))
+    print(f"MB at the peak: one large PNG {one:.0f}, and ten {ten:.0f}")
+    check("ten large PNGs over one", ten / one, 1.0, 3, 0.3, higher_is_better=False)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (throughput, memory)}
+    parts = {part.__name__: part for part in (throughput, memory, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     with TemporaryDirectory() as temporary:

@@ -1,6 +1,9 @@
 """`mvcn serve`."""
 
+import os
+import re
 import sys
+import warnings
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from ipaddress import ip_address
@@ -10,15 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from mvcn_fast._cli import options
-from mvcn_fast._cli.predict import open_quickly
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._common.model_options import ModelOptions
+from mvcn_fast._common.model_options import ModelOptions, refuse_hints
 from mvcn_fast._photos.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
 
 if TYPE_CHECKING:
     from mvcn_fast._web.server.batching import Model
 
-_NEEDED = ("fastapi", "fastapi_offline", "python_multipart", "uvicorn")
+_NEEDED = ("fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn")
 
 
 def serve(
@@ -31,6 +33,14 @@ def serve(
     ] = None,
     top_k: Annotated[int, Option("--top-k", "-k", min=1, help="The number of classes to give for each photo.")] = 3,
     unknown_rate: options.UnknownRate = UNKNOWN_RATE,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="The host name of a proxy in front of the server. Repeat it for several."),
+    ] = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="The most threads that run the model, and the most that decode photos.")
+    ] = None,
+    access_log: Annotated[bool, Option(help="Write a line of JSON for each request to standard error.")] = True,
     *,
     described: ModelOptions,
     device: options.Device = None,
@@ -46,16 +56,21 @@ def serve(
         )
     if token and not (token.isascii() and token.isprintable() and token == token.strip()):
         raise MVCNError("a token travels in a header, so it must be plain ASCII with no space or line break round it")
+    hosts = tuple(map(_host_name, allow_host or ()))
+    if hosts and not token:
+        warnings.warn("whoever reaches the proxy can use the model: set MVCN_TOKEN to a long secret", stacklevel=1)
+    threads = threads and min(threads, os.cpu_count() or 1)
     from mvcn_fast._web.listening import address_of, listener
-    from mvcn_fast._web.server.app import server_for
-    from mvcn_fast._web.server.batching import Watched
+    from mvcn_fast._web.server.app import Settings, server_for
+    from mvcn_fast._web.server.watching import Watched
 
+    settings = Settings(top_k, unknown_rate, token, is_loopback, hosts, threads, access_log)
     with (
         listener(port, host) as listening,
-        closing(Watched(Path(model).expanduser(), lambda: _open(model, device, described))) as watched,
-        server_for(watched, top_k, unknown_rate, token, is_loopback) as server,
+        closing(Watched(Path(model).expanduser(), lambda: _open(model, device, described, threads))) as watched,
+        server_for(watched, settings) as server,
     ):
-        if not watched.model.gives_familiarity:
+        if not watched.current.model.gives_familiarity:
             print(NO_FAMILIARITY, file=sys.stderr)
         print(f"Serving at {address_of(listening)}")
         print("POST a photo to /predict, or see /docs. Press Ctrl+C to stop.", flush=True)
@@ -70,11 +85,25 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _open(model: str, device: str | None, described: ModelOptions) -> "Model":
-    from mvcn_fast._onnx.runtime import OnnxModel
+def _host_name(given: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*|\[[\da-f:.]+\]", name := given.lower(), re.ASCII):
+        raise MVCNError(
+            f"--allow-host takes one name in ASCII, such as shop.example, with no scheme, port or *, not {given!r}"
+        )
+    return name
 
-    if isinstance(opened := open_quickly(model, device, described), OnnxModel):
-        return opened
+
+def _open(model: str, device: str | None, described: ModelOptions, threads: int | None = None) -> "Model":
+    from mvcn_fast._onnx.runtime import OnnxModel, is_onnx
+
+    if is_onnx(model):  # which needs no torch
+        refuse_hints(described.hints(), "an ONNX file")
+        return OnnxModel(model, device, threads)
+    import torch
+
     from mvcn_fast._web.server.torch_model import TorchModel
+    from mvcn_fast.classifier import open_predictor
 
-    return TorchModel(opened)  # type: ignore[arg-type]
+    if threads:
+        torch.set_num_threads(threads)
+    return TorchModel(open_predictor(model, device, **described.hints()))  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ from mvcn_fast._photos.steps import ExactInputs, Inputs
 
 _KEYS = ("labels", "preprocessing", "exact_inputs", "added", "aliases", "history")  # tools add others, not in JSON
 _BATCH = 8  # onnxruntime is no quicker on more
-_CPU = "CPUExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def is_onnx(model: object) -> bool:
@@ -35,17 +35,22 @@ def is_onnx(model: object) -> bool:
 class OnnxModel(Predictor):
     """A file from `mvcn export`, as it was written or as onnxruntime's tools left it."""
 
-    def __init__(self, path: str | Path, device: str | None = None) -> None:
+    def __init__(self, path: str | Path, device: str | None = None, threads: int | None = None) -> None:
         self.path = path = Path(path).expanduser()
         providers = _providers(device)
         if not path.is_file():
             raise MVCNError(f"{path} does not exist")
         try:
-            self._session = open_session(str(path), providers)
+            self._session = open_session(str(path), providers, threads)
             stored = self._session.get_modelmeta().custom_metadata_map
             self.metadata: dict[str, Any] = {key: json.loads(stored[key]) for key in _KEYS if key in stored}
         except Exception as error:  # onnxruntime's errors have no common base
             raise MVCNError(f"{path} is not an ONNX model, or is damaged ({briefly(error)})") from error
+        if providers != [_CPU] and _CUDA not in self._session.get_providers():  # it would go on with the CPU
+            raise MVCNError(
+                "onnxruntime could not load its CUDA provider: check the GPU's number, its driver, and that CUDA and "
+                "cuDNN are the versions that onnxruntime-gpu needs, or choose the CPU with `--device cpu`"
+            )
         if not {"labels", "preprocessing"} <= self.metadata.keys():
             raise MVCNError(f"{path} names no labels and no preprocessing: write it with `mvcn export`")
         if "familiarity_graph" in stored:
@@ -115,12 +120,13 @@ class OnnxModel(Predictor):
         return ExactInputs(**exact) if exact else Inputs(**described)
 
 
-def open_session(model: str | bytes, providers: Sequence[Any] = (_CPU,)) -> Any:
+def open_session(model: str | bytes, providers: Sequence[Any] = (_CPU,), threads: int | None = None) -> Any:
     """An `InferenceSession` that leaves standard output alone."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors are raised as well
+    options.intra_op_num_threads = threads or 0  # 0 takes every core, whatever OMP_NUM_THREADS says
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the cores decode photos meanwhile
     with redirect_stdout(sys.stderr):  # it prints when a provider fails
         session = onnxruntime.InferenceSession(model, options, providers)
@@ -133,10 +139,10 @@ def _providers(device: str | None) -> list[Any]:
         import onnxruntime
     except ImportError as error:
         raise MVCNError("an ONNX file needs onnxruntime: install the extra, with `pip install '.[onnx]'`") from error
-    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    has_cuda = _CUDA in onnxruntime.get_available_providers()
     kind, _, index = (device or ("cuda" if has_cuda else "cpu")).partition(":")
     if kind == "cpu":
         return [_CPU]
     if kind != "cuda" or not has_cuda:
         raise MVCNError(f"the device {device!r} is unknown or not available to onnxruntime here: try 'cpu'")
-    return [("CUDAExecutionProvider", {"device_id": index or "0"}), _CPU]
+    return [(_CUDA, {"device_id": index or "0"}), _CPU]

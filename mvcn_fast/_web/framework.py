@@ -10,9 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp
 
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._web.guard import Guard
+from mvcn_fast._web.connections import Connection
 
 
 class AsciiJSON(JSONResponse):
@@ -45,7 +46,13 @@ def _reason(error: Exception) -> str:
     return "the upload broke off" if isinstance(error, ClientDisconnect) else str(error)
 
 
-def configuration(app: Guard) -> uvicorn.Config:
+def configuration(app: ASGIApp) -> uvicorn.Config:
     return uvicorn.Config(
-        app, log_level="error", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=5
+        app,
+        http=Connection,
+        log_level="error",
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=5,
     )

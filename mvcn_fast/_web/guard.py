@@ -1,4 +1,4 @@
-"""Who may ask the page or `mvcn serve`, and how much they may send. It is decided before any of a body is read."""
+"""Who may ask the page or `mvcn serve`, and how much they may send."""
 
 import asyncio
 import hashlib
@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -39,15 +40,28 @@ class Guard:
     public: tuple[str, ...] = ()
     """The beginnings of the paths that need no token."""
     content_policy: str = _STRICT
+    allowed_hosts: tuple[str, ...] = ()
+    """The names by which clients know a proxy in front of the server, in lower case and without a port."""
+    host_advice: str = ""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         is_sending = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        received = 0
 
         async def watched() -> Message:
             nonlocal is_sending
             message = await receive()
             is_sending = message.get("more_body", False)
+            return message
+
+        async def limited() -> Message:
+            """A chunked upload does not state its length."""
+            nonlocal received
+            message = await watched()
+            received += len(message.get("body", b""))
+            if received > self.most_megabytes * 10**6:
+                raise HTTPException(413, self._too_large())
             return message
 
         async def discard_body() -> None:
@@ -67,16 +81,19 @@ class Guard:
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await (self._own_answer(request) or self.app)(scope, watched, answer)
+        await (self._own_answer(request) or self.app)(scope, limited, answer)
 
     def _own_answer(self, request: Request) -> Response | None:
+        """A refusal or a redirection, decided before any of the body is read."""
         headers, path = request.headers, request.scope["path"]
         host = headers.get("host", "")
-        if self.is_loopback and not _LOCAL.fullmatch(host):
-            return _refusal(403, "this server answers only as 127.0.0.1 or localhost")
+        if self.is_loopback and not _LOCAL.fullmatch(host) and not self._is_allowed(host):
+            return _refusal(403, f"this server answers only as 127.0.0.1 or localhost{self.host_advice}")
         # A browser sends no Origin with an image or a link, but says whose page it was on.
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and path not in ("/", "/docs")
-        if is_foreign or headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+        origin = re.fullmatch("https?://(.*)", headers.get("origin", f"http://{host}"))
+        # A proxy may forward another Host than the browser sent, or drop its port.
+        if is_foreign or not (origin and (origin[1] == host or self._is_allowed(origin[1]))):
             return _refusal(403, "this server does not answer other sites")
         if self.token and not path.startswith(self.public):
             # A host's ports share their cookies, so each token has one of its own.
@@ -89,11 +106,15 @@ class Guard:
             if not self._is_token(bearer if scheme.lower() == "bearer" else request.cookies.get(cookie, "")):
                 advice = "open the whole address that mvcn printed, or send `Authorization: Bearer TOKEN`"
                 return _refusal(401, f"the token is missing or wrong: {advice}", {"WWW-Authenticate": "Bearer"})
-        if "transfer-encoding" in headers or not (length := headers.get("content-length", "0")).isdecimal():
-            return _refusal(411, "a request must state its length")
-        if int(length) > self.most_megabytes * 10**6:
-            return _refusal(413, f"larger than the limit of {self.most_megabytes} MB")
+        if int(headers.get("content-length", 0)) > self.most_megabytes * 10**6:  # h11 has checked that it is a number
+            return _refusal(413, self._too_large())
         return None
+
+    def _too_large(self) -> str:
+        return f"larger than the limit of {self.most_megabytes} MB"
+
+    def _is_allowed(self, host: str) -> bool:
+        return re.sub(r":\d+$", "", host).lower() in self.allowed_hosts
 
     def _is_token(self, given: str) -> bool:
         return self.token is not None and secrets.compare_digest(given.encode(errors="replace"), self.token.encode())

@@ -3,8 +3,6 @@
 from contextlib import closing
 from http.client import HTTPConnection
 
-import pytest
-
 from mvcn_fast._cli import ui as command
 from mvcn_fast._web import listening
 from mvcn_fast._web.page import uploads
@@ -41,17 +39,22 @@ def test_names_lead_to_no_file_outside_the_workspace(serve, refused, tmp_path):
             page.fetch(path)
 
 
-@pytest.mark.parametrize(
-    ("header", "status"), [(("Content-Length", "50000001"), 413), (("Transfer-Encoding", "chunked"), 411)]
-)
-def test_a_long_upload_is_refused_before_its_body_is_sent(serve, header, status):
+def test_a_long_upload_is_refused_before_its_body_is_sent(serve):
     page = serve()
     with closing(HTTPConnection("127.0.0.1", page.port, timeout=30)) as connection:
         connection.putrequest("PUT", "/api/drops/step?role=unsorted&name=a.jpg")
         connection.putheader("Authorization", f"Bearer {page.token}")
-        connection.putheader(*header)
+        connection.putheader("Content-Length", "50000001")
         connection.endheaders()
-        assert connection.getresponse().status == status
+        assert connection.getresponse().status == 413
+
+
+def test_a_chunked_upload_has_the_same_limit(serve):
+    page = serve()
+    with closing(HTTPConnection("127.0.0.1", page.port, timeout=30)) as connection:
+        chunks = iter([bytes(50_000_001)])
+        connection.request("PUT", "/api/drops/step?role=unsorted&name=a.jpg", chunks, page.credentials)
+        assert connection.getresponse().status == 413
 
 
 def test_a_drop_learns_the_limits_from_its_list_of_files(serve, refused, monkeypatch):

@@ -1,25 +1,18 @@
 """Between the requests and the model: photos wait their turn, go through in batches, and outlive a reload."""
 
-import os
 import queue
-import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import groupby
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-
-from mvcn_fast._common.errors import briefly
 
 Scores = tuple[np.ndarray, float | None]
 """A photo's logits, and its familiarity where the model can tell."""
 
 _BATCH = 16
-_WATCH_SECONDS = 1.0
 
 
 class Model(Protocol):
@@ -74,46 +67,3 @@ def _answer(model: Model, batch: Sequence[tuple[Any, Future[Scores]]]) -> None:
     else:
         for (_, future), found in zip(batch, scores, strict=True):
             future.set_result(found)
-
-
-class Watched:
-    """The model at `path`. When that is saved over, the earlier one answers until the new one has opened."""
-
-    def __init__(self, path: Path, open_model: Callable[[], Model]) -> None:
-        self._path, self._open, self._closed = path, open_model, threading.Event()
-        self._seen = self._signature()
-        self.model, self.loads = open_model(), 1
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
-
-    def _watch(self) -> None:
-        earlier = self._seen
-        while not self._closed.wait(_WATCH_SECONDS):
-            now = self._signature()
-            if now and now == earlier and now != self._seen:  # unchanged for a while, since a copy is not atomic
-                self._reload(now)
-            earlier = now
-
-    def _reload(self, signature: list[tuple]) -> None:
-        try:
-            model = self._open()
-        except Exception as error:
-            warnings.warn(f"the earlier model goes on answering: {briefly(error)}", stacklevel=1)
-            self._seen = signature
-            return
-        if self._signature() == signature:  # or it may be made of two saves
-            self.model, self._seen = model, signature
-            self.loads += 1
-            print("Loaded the newly saved model.", file=sys.stderr, flush=True)
-
-    def _signature(self) -> list[tuple]:
-        """Empty in the middle of a save, and for a model that is given by its name."""
-        try:
-            found = map(os.stat, sorted(self._path.iterdir()) if self._path.is_dir() else [self._path])
-            return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
-        except OSError:
-            return []
