@@ -2,6 +2,7 @@
 
 import io
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -76,9 +77,12 @@ def test_many_large_photos_take_the_memory_of_one(process):
 
 @pytest.mark.parametrize("sent", [b"", UPLOAD + b"1"], ids=["silent", "stalled"])
 def test_more_connections_than_open_files_lock_nobody_out(process, connect, tmp_path, sent):
-    _, client = process
+    server, client = process
+    assert client.get("/health", headers={"Connection": "close"}).is_success
+    server.send_signal(signal.SIGSTOP)  # so that it finds them all at once
     for _ in range(300):
         connect(client, sent)
+    server.send_signal(signal.SIGCONT)
     assert client.post("/predict", content=png(8, 8)).is_success and client.get("/health").is_success
     assert not (tmp_path / "errors").read_text()  # where asyncio would say that it ran out of files
 
