@@ -50,6 +50,7 @@ def configuration(app: ASGIApp) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         http=Connection,
+        loop="asyncio",  # uvloop, if it is installed, would hang up on new clients in a burst of connections
         log_level="error",
         lifespan="off",
         ws="none",
