@@ -1,13 +1,16 @@
 """The files that `mvcn export` writes, and what takes them."""
 
+import io
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import ExifTags, Image
 from torchvision.transforms.functional import to_tensor
 
 from mvcn_fast import (
@@ -21,6 +24,7 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._photos.answers import NO_FAMILIARITY
+from mvcn_fast._photos.images import open_image
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 onnx_int8 = pytest.importorskip("mvcn_fast._onnx.int8")
@@ -95,8 +99,29 @@ def test_a_file_that_onnxruntimes_tools_rewrote_still_knows_its_classes(plain, h
     assert evaluate(file, held_out) == pytest.approx(evaluate(plain, held_out), abs=6)
 
 
-def test_a_standalone_file_needs_onnxruntime_alone(mvcn, folder, held_out, tmp_path):
-    mvcn("export", folder, "-o", file := tmp_path / "model.onnx", "--standalone", "--opset", 18)
+def odd_photos(digit):
+    """The bytes of files that `convert("RGB")` reads otherwise than the model does."""
+    grey = digit.convert("L")
+    wide = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    (turned := Image.Exif())[ExifTags.Base.Orientation] = 6
+    for image, kind, options in [
+        (wide, "PNG", {}),
+        (wide, "PNG", {"transparency": 0}),
+        (wide, "PNG", {"exif": turned}),
+        (wide, "TIFF", {}),
+        (wide, "PPM", {}),
+        (Image.merge("RGBA", [grey] * 4), "PNG", {}),
+        (Image.merge("LA", [grey] * 2), "PNG", {}),
+        (grey.convert("P"), "PNG", {"transparency": 0}),
+        (digit, "PNG", {"transparency": (0, 0, 0)}),
+        (digit, "JPEG", {"exif": turned}),
+    ]:
+        image.save(file := io.BytesIO(), kind, **options)
+        yield file.getvalue()
+
+
+def test_a_standalone_file_needs_onnxruntime_alone(mvcn, folder, held_out, tmp_path, monkeypatch):
+    mvcn("export", folder, "-o", file := tmp_path / "standalone.onnx", "--standalone", "--opset", 18)
     session, photo = onnxruntime.InferenceSession(file), Image.open(next(held_out[0].glob("8/*"))).convert("RGB")
     for each in (photo, photo.resize((301, 200)), photo.resize((3, 3000))):
         (found,) = session.run(None, {"photo": np.asarray(each)})
@@ -104,6 +129,16 @@ def test_a_standalone_file_needs_onnxruntime_alone(mvcn, folder, held_out, tmp_p
         np.testing.assert_allclose(found, wanted, atol=0.02)
     assert evaluate(file, held_out) == pytest.approx(evaluate(folder, held_out), abs=2)
     assert "opset 18" in mvcn("export", folder, "-o", file, "--standalone", "--opset", 17, fails=True)
+
+    manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8")
+    (snippet,), model = re.findall(r"```python\n(.*?)```", manual, re.DOTALL), Classifier.load(folder)
+    monkeypatch.chdir(tmp_path)
+    for content in odd_photos(photo):
+        Path("new.jpg").write_bytes(content)
+        exec(snippet, found := {})
+        np.testing.assert_array_equal(found["photo"], open_image(content))
+        wanted = model.predict(content, probabilities=True)[found["labels"]].iloc[0]
+        np.testing.assert_allclose(found["probabilities"], wanted, atol=0.02)
 
 
 def test_int8_says_how_often_it_agrees(mvcn, folder, plain, held_out, digit_folders, tmp_path):
