@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Iterator
+from time import monotonic
 
 from fastai.callback.core import Callback
 
-from mvcn_fast._common.progress import progress
+from mvcn_fast._common.progress import Training, progress, training_listener
 from mvcn_fast._fastai.checkpointer import Checkpointer
 
 
@@ -13,7 +14,7 @@ class ShowProgress(Callback):
     """Progress on standard error, since fastai's own bars would mix with a command's result.
 
     With `line`, a format for a `Checkpointer`'s record, each epoch gets a bar and that line.
-    Without it, the whole fit gets one bar.
+    Without it, the whole fit gets one bar. Any `training_listener` is told too.
     """
 
     order = Checkpointer.order + 1  # an epoch is announced once its checkpoint is safe
@@ -22,6 +23,7 @@ class ShowProgress(Callback):
         self.line = line
 
     def before_fit(self) -> None:
+        self._first_batch: tuple[int, float] | None = None
         if self.line is None:
             self._bar = _started_bar(self.n_epoch, "Training")
             return
@@ -40,6 +42,8 @@ class ShowProgress(Callback):
     def after_batch(self) -> None:
         if self.line:
             next(self._bar, None)
+        if self.training and (listener := training_listener.get()):
+            listener(Training(self.epoch + 1, self.n_epoch, self._seconds_left()))
 
     def after_epoch(self) -> None:
         if self.line is None:
@@ -47,6 +51,12 @@ class ShowProgress(Callback):
         elif self.epoch >= self._done:
             line = self.line.format(**self.checkpointer.history[-1])
             print(f"Epoch {self.epoch + 1}/{self.n_epoch}: {line}", file=sys.stderr)
+
+    def _seconds_left(self) -> float | None:
+        """At the pace since this run's first batch, which is a slow one, and may follow skipped epochs."""
+        done, now = self.epoch * self.n_iter + self.iter + 1, monotonic()
+        first, then = self._first_batch = self._first_batch or (done, now)
+        return (now - then) / (done - first) * (self.n_epoch * self.n_iter - done) if done > first else None
 
 
 def _started_bar(steps: int, title: str) -> Iterator[int]:
