@@ -23,6 +23,10 @@ _PROBABILITY_TOLERANCE = 0.02  # on the same photo, as for a folder
 _LEAST_AGREEMENT = 0.8  # of an 8-bit model with the full one. A sound one flips some photos that the model is unsure of
 
 
+class NotStandalone(MVCNError):
+    """The graph cannot hold this model's preprocessing, though a plain file can still be written."""
+
+
 class Check:
     """What the model makes of real photos, which show another way of resizing where a smooth image hides it."""
 
@@ -56,7 +60,7 @@ class Check:
         session = _session(standalone)
         found = [session.run(None, {"photo": np.asarray(open_image(each, *self.detail))})[0] for each in self._photos]
         if not (gap := self._gap(torch.from_numpy(np.stack(found)))) <= _PROBABILITY_TOLERANCE:
-            raise MVCNError(f"resizing inside the file changes a probability by {gap:.2f}: export a plain one")
+            raise NotStandalone(f"resizing inside the file changes a probability by {gap:.2f}: export a plain one")
 
     def agreement(self, full: Any, small: Any, photos: Sequence[Any]) -> float:
         """The percentage of `photos` to which both graphs give one class. Raise if it is clearly too low."""

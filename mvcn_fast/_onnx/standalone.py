@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._onnx.check import NotStandalone
 from mvcn_fast._photos.pixels import LONGEST
 from mvcn_fast._photos.steps import Inputs, resampling
 
@@ -133,7 +133,7 @@ class _Preprocessing(_Nodes):
 
     def resample(self, **step: Any) -> None:
         if self._fixed_size is None:
-            raise MVCNError("this model resizes only whole batches, which a standalone file cannot: export a plain one")
+            raise NotStandalone("a standalone file cannot resize whole batches, as this model does: export a plain one")
         left, right = resampling(self._fixed_size, **step)
         self.image, self._fixed_size = self.add("MatMul", self.add("MatMul", left, self.image), right), step["size"]
 

@@ -21,7 +21,7 @@ from mvcn_fast._backbones.preprocessing import resizes
 from mvcn_fast._common.atomic import check_output_file, replacing_file, reserved
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import progress
-from mvcn_fast._onnx.check import Check
+from mvcn_fast._onnx.check import Check, NotStandalone
 from mvcn_fast._photos.answers import check_unknown_rate
 from mvcn_fast._photos.given import readable_photos
 from mvcn_fast._photos.steps import ExactInputs, Inputs
@@ -178,7 +178,7 @@ def _described(classifier: LabelledNetwork, check: Check, standalone: bool) -> d
                 warnings.warn(f"timm's transform cannot match this model's transforms: {advice}", stacklevel=4)
             return {"preprocessing": config or custom, "exact_inputs": asdict(exact)}
     if standalone:
-        raise MVCNError("a standalone file cannot repeat this model's own transforms: export a plain one")
+        raise NotStandalone("a standalone file cannot repeat this model's own transforms: export a plain one")
     warnings.warn("the ONNX file cannot describe these transforms: apply them yourself before the model", stacklevel=4)
     return {"preprocessing": custom}
 

@@ -3,10 +3,13 @@
 import base64
 import io
 import json
+import os
 import threading
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from multiprocessing.connection import Connection, Pipe
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
@@ -24,7 +27,7 @@ from mvcn_fast._recipes.task import Head
 from mvcn_fast._storage.opening import open_network
 from mvcn_fast._teaching.joining import joined
 from mvcn_fast._web.listening import listener
-from mvcn_fast._web.page import session
+from mvcn_fast._web.page import apart, session
 from mvcn_fast._web.page.general_model import needs_one
 from mvcn_fast._web.page.server import server_for, starting_server
 from mvcn_fast._web.page.source import Source
@@ -156,6 +159,20 @@ def backbone(models, monkeypatch):
         Source, "network", lambda self, named: joined(bare) if self.model == "bare" else real_network(self, named)
     )
     return "bare"
+
+
+@pytest.fixture
+def jobs_in_threads(monkeypatch):
+    """A new process takes seconds to import torch, and sees no patch. The pipe is still the real one."""
+
+    class Process(threading.Thread):
+        def __init__(self, target, args):
+            super().__init__(target=target, args=(Connection(os.dup(args[0].fileno())), *args[1:]))
+
+        def kill(self):
+            pass
+
+    monkeypatch.setattr(apart, "get_context", lambda _: SimpleNamespace(Pipe=Pipe, Process=Process))
 
 
 @pytest.fixture

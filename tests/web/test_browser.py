@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import threading
 import zipfile
 
 import pytest
 from colours import photo, write_photos
 
+from mvcn_fast import Classifier
+from mvcn_fast._fastai.monitoring import ShowProgress
 from mvcn_fast._solver import estimates
 from mvcn_fast._web.page import starting
 
@@ -328,4 +331,36 @@ def test_take_away(serve, open_tab, expect, mvcn, tmp_path):
         press(tab, "Download ONNX")
     notes = {note.key: note.value for note in onnx.load(model.value.path()).metadata_props}
     assert json.loads(notes["labels"]) == ["blue", "green", "red", NAME]
+    tab.reload()
     expect(tab.get_by_role("row", name="The ONNX file")).to_contain_text("MB")
+    with tab.expect_download() as again:
+        tab.get_by_role("link", name="Download this file again").click()
+    assert [each.name for each in onnx.load(again.value.path()).graph.input] == ["photo"]
+
+
+def test_retraining_shows_its_epochs_and_outlasts_the_tab(serve, open_tab, expect, jobs_in_threads, monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr(ShowProgress, "after_fit", lambda _: may_end.wait(120), raising=False)
+    monkeypatch.setitem(Classifier.retrain.__kwdefaults__, "epochs", 2)
+    server = serve()
+    server.add("teach", "pink", label=NAME)
+    assert not server.view("take")["suggestsRetraining"]
+    for colour in ("pink", "red", "green", "blue"):
+        server.add("teach", colour, range(4, 24), label=NAME if colour == "pink" else colour)
+    tab = open_tab(server, "see")
+    tab.locator(".next").filter(has_text="retrain").get_by_role("link").click()
+    card = tab.get_by_role("region", name="Retrain the whole network")
+    expect(card.get_by_text("Suggested")).to_be_visible()
+    card.get_by_role("textbox").fill("<b>whole")
+    press(card, "Retrain")
+    expect(tab.locator("#banners")).to_contain_text("Retraining: epoch 2 of 2, under a minute left")
+    tab.close()
+
+    tab = open_tab(server, "take")
+    card = tab.get_by_role("region", name="Retrain the whole network")
+    expect(card).to_contain_text("You can close this page")
+    expect(card.get_by_role("button", name="Retrain")).to_be_disabled()
+    may_end.set()
+    expect(card.get_by_role("status")).to_contain_text("<b>whole")
+    expect(card.get_by_role("row", name="New classes")).to_have_text("New classes100%100%")
+    assert Classifier.load("<b>whole").predict(photo("pink", 50)).label[0] == NAME

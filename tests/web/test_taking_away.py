@@ -2,20 +2,25 @@
 
 import csv
 import io
+import itertools
+import json
 import shlex
 import shutil
 import zipfile
 from multiprocessing.context import SpawnProcess
 
+import numpy as np
 import pytest
 import tiny_models
+import torch
 from colours import photo
 from PIL import Image
 
-from mvcn_fast import Classifier
+from mvcn_fast import Classifier, MVCNError
 from mvcn_fast._backbones.features import AFRESH
+from mvcn_fast._fastai import monitoring
 from mvcn_fast._storage.opening import open_network
-from mvcn_fast._web.page import export_jobs, outcome
+from mvcn_fast._web.page import export_jobs, making, outcome
 
 ODD_NAMES = ["-rf $(x) 'a\"; b", "=cmd|../x, <b>"]
 
@@ -198,8 +203,8 @@ def test_the_zip_has_a_safe_folder_for_each_class(serve):
     assert whole.read("green/green 0.png") == page.png("green")
 
 
-def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch, tmp_path):
-    pytest.importorskip("onnxruntime")
+def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     page = serve()
     for colour in ("pink", "red", "green", "blue"):
         page.add("teach", colour)
@@ -216,11 +221,37 @@ def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, r
     assert made["sizes"][0] == len(page.fetch("/api/model.onnx"))
     answer = mvcn("predict", "work/model.onnx", next((tmp_path / "work/photos").iterdir()), "--json")[0]
     assert answer["familiarity"] is not None
+    session = onnxruntime.InferenceSession(page.fetch("/api/model.onnx"))
+    images = [photo("pink", 30).resize((90, 61)), photo("red", 30), photo("white")]
+    pink, red, stray = (session.run(["probabilities", "familiarity"], {"photo": np.asarray(each)}) for each in images)
+    labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
+    assert [labels[each[0].argmax()] for each in (pink, red)] == ["pink", "red"] and stray[1] < max(pink[1], red[1])
 
 
-def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, monkeypatch):
-    monkeypatch.setattr(export_jobs.ExportJobs, "_apart", lambda _, job, *arguments: job(*arguments))
-    monkeypatch.setitem(Classifier.distil.__kwdefaults__, "epochs", 1)
+def test_transforms_that_no_file_can_repeat_are_refused_in_the_words_of_the_page(monkeypatch, tmp_path):
+    pytest.importorskip("onnxruntime")
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 2))
+    model = Classifier.load(network, vocab="ab", transform=lambda image: tiny_models.TO_TENSOR(image).flip(-1))
+    monkeypatch.setattr(making, "_open", lambda *_: model)
+    with pytest.raises(MVCNError, match=r"an ONNX file cannot repeat\. Save the model"):
+        making.onnx(False, None, tmp_path, tmp_path / "model.onnx", "cpu")
+    assert not (tmp_path / "model.onnx").exists()
+
+
+def test_the_quick_model_comes_with_its_size_speed_and_agreement(
+    serve, refused, jobs_in_threads, monkeypatch, tmp_path
+):
+    heard, stops, after_epoch = [], [2, 2], monitoring.ShowProgress.after_epoch
+
+    def stop_twice(callback):
+        after_epoch(callback)
+        if callback.epoch + 1 in stops:
+            raise MVCNError(f"stopped after epoch {stops.pop()}")
+
+    monkeypatch.setattr(export_jobs.ExportJobs, "_hear", lambda _, training: heard.append(training))
+    monkeypatch.setattr(monitoring, "monotonic", itertools.count(step=10).__next__)  # seconds for each batch
+    monkeypatch.setattr(monitoring.ShowProgress, "after_epoch", stop_twice)
+    monkeypatch.setitem(Classifier.distil.__kwdefaults__, "epochs", 4)
     page = serve(as_shipped=True)
     page.add("teach", "pink")
     assert page.view("take")["canDistil"]
@@ -229,13 +260,28 @@ def test_the_quick_model_comes_with_its_size_speed_and_agreement(serve, mvcn, re
             page.fetch("/api/distil", {"folder": folder})
     for colour in ("pink", "red", "blue"):
         page.add("unsorted", colour, range(10, 29))
-    page.settled()
+    for index in (40, 41):  # a further photo means starting afresh
+        page.add("unsorted", "pink", [index])
+        page.settled()
+        with refused("stopped after epoch 2"):
+            page.fetch("/api/distil", {"folder": "quick"})
+    page = serve(as_shipped=True)
+    assert page.view("take")["results"]["distil"]["problem"].endswith("stopped after epoch 2")
     made = page.fetch("/api/distil", {"folder": "quick"})
+    assert heard == [(1, 4, None), (2, 4, 20)] * 2 + [(3, 4, None), (4, 4, 0)]
+    assert not list(tmp_path.rglob("*.checkpoint"))
     assert made["sizes"][0] < made["sizes"][1] and min(made["speeds"]) > 0
     assert made["agreement"] > 50 and made["photos"] > 5 and made["unshown"] == ["green"]
     assert not open_network(made["saved"]).second_width
     with refused("is taken"):
         page.fetch("/api/distil", {"folder": "quick"})
+
+    page = serve(as_shipped=True)
+    assert page.view("take")["results"] == {"distil": {**made, "isOutdated": False}}
+    page.add("teach", "pink", [9])
+    assert page.view("take")["results"]["distil"]["isOutdated"]
+    shutil.rmtree(made["saved"])
+    assert not page.view("take")["results"]
 
 
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):

@@ -18,7 +18,6 @@ from mvcn_fast._web.page.export_jobs import ExportJobs
 from mvcn_fast._web.page.session import Session, new_step
 from mvcn_fast._web.page.uploads import Dropped, Uploads
 from mvcn_fast._web.page.views import Json
-from mvcn_fast._web.page.worker import Progress
 from mvcn_fast._web.page.workspace import Entry, Photo, as_jpeg
 
 _PREVIEW_SIDE = 1280
@@ -68,7 +67,7 @@ class Save(BaseModel):
     memory: bool = True
 
 
-class Distil(BaseModel):
+class Train(BaseModel):
     folder: str
 
 
@@ -161,10 +160,10 @@ def state_routes(exporting: ExportJobs) -> APIRouter:
     session, worker = exports.session, exports.session.worker
 
     def current_status() -> Json:
-        progress = worker.progress or (Progress(exporting.title) if exporting.title else None)
+        progress = worker.progress
         return {
-            "version": session.version,
-            "progress": progress and progress._asdict(),
+            "version": f"{session.version}.{exporting.version}",
+            "progress": progress._asdict() if progress else exporting.progress(),
             "problem": worker.problem,
             "stopped": worker.is_stopped,
             "unread": worker.unread,
@@ -183,6 +182,11 @@ def state_routes(exporting: ExportJobs) -> APIRouter:
             "obstacle": obstacle,
             "serve": serve_command(exports.free_name()),
             "quickFolder": str(exports.free_name("quick", exports.suffix)),
+            "retrainedFolder": str(exports.free_name("retrained", exports.suffix)),
+            "running": exporting.running,
+            "results": exporting.results(),
+            "canRetrain": worker.outcome is not None and bool(worker.outcome.plan.photos),
+            "suggestsRetraining": worker.outcome is not None and worker.outcome.suggests_retraining,
             "canDistil": worker.outcome is not None and worker.outcome.classifier.second_width > 0,
             "canFlag": worker.outcome is not None and worker.outcome.unlabelled.familiarities is not None,
         }
@@ -230,12 +234,15 @@ def export_routes(exports: Exports, exporting: ExportJobs) -> APIRouter:
 
     @api.post("/export")
     def export(given: Export) -> Response:
-        return AsciiJSON(exporting.onnx(given.familiarity, given.int8)._asdict())
+        return AsciiJSON(exporting.onnx(given.familiarity, given.int8))
 
     @api.post("/distil")
-    def distil(given: Distil) -> Response:
-        made = exporting.distil(target := exports.target(given.folder))
-        return AsciiJSON({**made._asdict(), "saved": str(target), "serve": serve_command(target)})
+    def distil(given: Train) -> Response:
+        return AsciiJSON(exporting.distil(exports.target(given.folder)))
+
+    @api.post("/retrain")
+    def retrain(given: Train) -> Response:
+        return AsciiJSON(exporting.retrain(exports.target(given.folder)))
 
     @api.get("/model.onnx")
     def onnx() -> Response:

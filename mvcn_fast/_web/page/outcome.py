@@ -56,6 +56,11 @@ class Outcome:
     is_whole: bool
     """Whether the model has learnt from every photo that it is going to."""
 
+    @property
+    def suggests_retraining(self) -> bool:
+        """A burst counts as one photo here too."""
+        return self.report is not None and self.judged.report.suggests_retraining
+
 
 def outcome_of(
     lesson: Lesson,
@@ -82,7 +87,7 @@ def outcome_of(
     else:
         classifier, report = _taught(start, plan, photos, features)
         judged = classifier
-        if (thinned := _one_frame_a_burst(plan, photos)) != plan:
+        if (thinned := one_frame_a_burst(plan, photos)) != plan:
             judged, honest = _taught(start, thinned, photos, features)
             report = replace(report, **{name: getattr(honest, name) for name in _FROM_LEAVING_OUT})
     waiting = {lesson.places[photo].role for photo in missing - features.failed.keys()}
@@ -99,7 +104,7 @@ def outcome_of(
     )
 
 
-def _one_frame_a_burst(plan: Plan, photos: Photos) -> Plan:
+def one_frame_a_burst(plan: Plan, photos: Photos) -> Plan:
     """A frame that is left out would be recognised by its near copies, so an estimate must do without those."""
     frames = {(label, photos[photo].burst): (label, photo) for label, photo in plan.photos}
     bursts = {burst for _, burst in frames}

@@ -85,6 +85,7 @@ def see(session: Session) -> Json:
             "cautions": wording.cautions(report),
             "suspects": _suspects(session, outcome),
             "next": wording.next_step(outcome),
+            "suggestsRetraining": outcome.suggests_retraining,
         }
     if outcome and outcome.lesson is session.lesson and not session.worker.unread:
         tested = sum(row["photos"] for row in accuracy.classes) if accuracy else 0

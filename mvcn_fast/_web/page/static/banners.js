@@ -20,7 +20,11 @@ function show() {
   const work = uploads.total ? { title: "Uploading", ...uploads } : isOnline && status?.progress;
   progress.hidden = !work;
   document.querySelector("main").ariaBusy = Boolean(work) || !overview;
-  if (work) {
+  if (work?.training) {
+    const { epoch, epochs, seconds_left: seconds } = work.training;
+    words.textContent = `${work.title}: epoch ${epoch} of ${epochs}${seconds == null ? "" : `, ${duration(seconds)} left`}`;
+    Object.assign(bar, { max: epochs, value: epoch - 1 });
+  } else if (work) {
     const [done, total] = [work.done, work.total].map((count) => count.toLocaleString("en"));
     words.textContent = work.total ? `${work.title}: ${done} of ${total}` : `${work.title}…`;
     work.total ? Object.assign(bar, { max: work.total, value: work.done }) : bar.removeAttribute("value");
@@ -51,6 +55,12 @@ function show() {
     listing(overview?.failed ?? [], "that the model cannot read", resume("Try again")),
     listing(refused, "could not be added", dismiss),
   );
+}
+
+function duration(seconds) {
+  const minutes = Math.round(seconds / 60);
+  if (seconds < 60) return "under a minute";
+  return `about ${minutes < 120 ? counted(minutes, "minute") : counted(Math.round(minutes / 60), "hour")}`;
 }
 
 const note = (kind, text, ...more) => h(`div.banner.${kind}`, {}, h("span.grow", {}, text), more);

@@ -11,7 +11,8 @@ import { changes, state } from "./server.js";
 import { suspects } from "./suspects.js";
 
 const LISTED = 24;
-const STEP_NAMES = { teach: "Teach", sort: "Sort" };
+const STEP_NAMES = { teach: "Teach", sort: "Sort", take: "Take away" };
+const RETRAIN = "Every class now has enough photos to retrain the whole network, which usually gives better answers.";
 
 export function see() {
   const [body, listed, doubts, enough] = [h("div.stack"), {}, suspects(), curve()];
@@ -46,6 +47,7 @@ export function see() {
       body,
       report?.headline && h("section.card", { role: "note" }, h("strong", {}, report.headline)),
       report ? next(h("strong", {}, "Next: "), ...report.next) : nothingYet(),
+      report?.suggestsRetraining && next(h("strong", {}, "Worth trying: "), RETRAIN, "take"),
       test && testing(view, some),
       doubts.element,
       report && (test ? folded : estimated),

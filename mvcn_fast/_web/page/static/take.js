@@ -1,7 +1,7 @@
 // Step 4: the model in its several forms, the photos and the commands.
 
 import { ask } from "./dialogs.js";
-import { button, counted, fill, h, heading, icon, megabytes, percent, sentence, table } from "./dom.js";
+import { button, counted, fill, h, heading, icon, megabytes, meter, percent, sentence, table } from "./dom.js";
 import { refresh, request, state } from "./server.js";
 import { settings } from "./sort.js";
 import { complain, toast } from "./toasts.js";
@@ -14,12 +14,12 @@ const folderField = (name) => h("input.grow", { type: "text", required: true, sp
 
 export function take() {
   const [obstacle, commands] = [h("p.hint", { hidden: true }), h("div.stack")];
-  const [controls, running] = [new Set(), new Set()];
-  let isReady = false;
+  const [controls, running] = [new Map(), new Set()];
+  let [isReady, job] = [false, ""];
 
-  /** A button that works only once the model is ready, and spins while `work` runs. */
-  function control(element, work) {
-    controls.add(element);
+  /** A button that works only once the model is ready, and spins while `work` runs or the server does a job of its `kind`. */
+  function control(element, work, kind) {
+    controls.set(element, kind);
     return async (...given) => {
       running.add(element);
       enable();
@@ -30,21 +30,23 @@ export function take() {
       } finally {
         running.delete(element);
         enable();
+        refresh();
       }
     };
   }
 
   function enable() {
-    for (const element of controls) {
-      element.disabled = !isReady || running.has(element);
-      element.classList.toggle("running", running.has(element));
+    for (const [element, kind] of controls) {
+      const isRunning = running.has(element) || kind === job;
+      element.disabled = !isReady || isRunning;
+      element.classList.toggle("running", isRunning);
     }
   }
 
-  const parts = [saving(control), distilling(control), onnx(control), photos()];
+  const parts = [saving(control), retraining(control), distilling(control), onnx(control), photos()];
 
   function show(view) {
-    isReady = !view.obstacle;
+    [isReady, job] = [!view.obstacle, view.running];
     [obstacle.hidden, obstacle.textContent] = [isReady, view.obstacle && sentence(view.obstacle)];
     enable();
     for (const part of parts) part.show(view);
@@ -101,49 +103,93 @@ function saving(control) {
   return { element, show };
 }
 
-function distilling(control) {
-  const [folder, submit, result] = [folderField("Folder for the quick model"), h("button", {}, "Train it"), h("div.stack")];
-  const train = control(submit, async () => {
-    fill(result);
-    const made = await request("distil", { folder: folder.value });
-    const unshown = `${made.unshown.slice(0, 10).join(", ")}${made.unshown[10] ? ", …" : "."}`;
-    fill(
-      result,
-      h("p.done", { role: "status" }, `Saved to ${made.saved}`),
-      compared("The quick model", made),
-      made.unshown.length && h("p", {}, `Your photos hardly show some classes, so test those yourself: ${unshown}`),
-      shell(made.serve),
-    );
-  });
+/** A card that trains a network into a folder. `figures` tells how good that is. */
+function training(control, kind, { title, text, field, verb, figures }) {
+  const [folder, submit, result] = [folderField(field), h("button", {}, verb), h("div.stack")];
+  const train = control(submit, () => request(kind, { folder: folder.value }), kind);
   const onsubmit = (event) => (event.preventDefault(), train().catch(complain));
-  const element = card(
-    "A quick model, without the general one",
-    "Your own model practises the better answers on your photos, so that it needs no help. A thousand unsorted photos are best.",
-    h("form.row", { onsubmit }, folder, submit),
-    result,
-  );
-  return { element, show: (view) => ((folder.value ||= view.quickFolder), (element.hidden = !view.canDistil)) };
+  const element = card(title, text, h("form.row", { onsubmit }, folder, submit), result);
+  const saved = (made) => [h("p.done", { role: "status" }, `Saved to ${made.saved}`), figures(made), shell(made.serve)];
+
+  function show(view, freeFolder, isOffered) {
+    if (folder.value === folder.defaultValue) folder.value = folder.defaultValue = freeFolder; // unless the user chose one
+    element.hidden = !isOffered && !view.results[kind] && view.running !== kind;
+    const patience = view.running === kind && h("p.quiet", {}, "You can close this page meanwhile: the result is kept.");
+    fill(result, patience, kept(view.results[kind], saved));
+  }
+
+  return { element, submit, show };
+}
+
+function retraining(control) {
+  const groups = { new: "New classes", old: "Old classes", overall: "All classes" };
+  const figures = (made) => [
+    table(
+      [`Right, of ${counted(made.photos, "held-out photo")}`, "Before", "Retrained"],
+      Object.entries(made.accuracy)
+        .filter(([, [, after]]) => after != null)
+        .map(([group, [before, after]]) => [groups[group], percent(before), meter(after)]),
+    ),
+    compared("The retrained model", made),
+  ];
+  const { element, submit, show } = training(control, "retrain", {
+    title: "Retrain the whole network",
+    text: "So far only the last layer has learnt. With many photos of every class, training all the layers does better. It gives one quick network, and leaves the model on this page as it is.",
+    field: "Folder for the retrained model",
+    verb: "Retrain",
+    figures,
+  });
+  const badge = h("span.badge.new", {}, "Suggested: every class has enough photos");
+  element.prepend(h("div.title", {}, element.firstChild, badge));
+
+  function offer(view) {
+    show(view, view.retrainedFolder, view.canRetrain);
+    badge.hidden = !view.suggestsRetraining;
+    submit.classList.toggle("primary", view.suggestsRetraining);
+    element.classList.toggle("suggested", view.suggestsRetraining);
+  }
+
+  return { element, show: offer };
+}
+
+function distilling(control) {
+  const few = (names) => `${names.slice(0, 10).join(", ")}${names[10] ? ", …" : "."}`;
+  const figures = (made) => [
+    compared("The quick model", made),
+    agreement(made),
+    made.unshown.length && h("p", {}, `Your photos hardly show some classes, so test those yourself: ${few(made.unshown)}`),
+  ];
+  const { element, show } = training(control, "distil", {
+    title: "A quick model, without the general one",
+    text: "Your own model practises the better answers on your photos, so that it needs no help. A thousand unsorted photos are best.",
+    field: "Folder for the quick model",
+    verb: "Train it",
+    figures,
+  });
+  return { element, show: (view) => show(view, view.quickFolder, view.canDistil) };
 }
 
 function onnx(control) {
   const [int8, familiarity, result] = [checkbox(), checkbox(), h("div.stack")];
   const flagging = choice(familiarity, "Let it flag photos of no class. It then holds an average of each class’s photos");
+  const link = () => h("a.button", { href: "api/model.onnx", download: "model.onnx" }, "Download this file again");
   const make = button("Download ONNX", () => download().catch(complain), { symbol: "download" });
-  const download = control(make, async () => {
-    fill(result);
-    const asked = { int8: int8.checked, familiarity: familiarity.checked && !flagging.hidden };
-    fill(result, compared(asked.int8 ? "The compact file" : "The ONNX file", await request("export", asked)));
-    h("a", { href: "api/model.onnx", download: "model.onnx" }).click();
-  });
+  const write = () => request("export", { int8: int8.checked, familiarity: familiarity.checked && !flagging.hidden });
+  const download = control(make, () => write().then(() => link().click()), "onnx");
+  const figures = (made) => [
+    compared(made.agreement == null ? "The ONNX file" : "The compact file", made),
+    agreement(made),
+    h("div.row", {}, link()),
+  ];
   const element = card(
     "One file for apps and devices",
-    "An ONNX file holds the model and the names of its classes, and no memory of your photos.",
+    "An ONNX file takes a photo of any size, and needs only onnxruntime. It holds the model and the names of its classes, and no memory of your photos.",
     choice(int8, "Make it compact (int8): smaller and often quicker, but a few answers may change"),
     flagging,
     h("div.row", {}, make),
     result,
   );
-  return { element, show: (view) => (flagging.hidden = !view.canFlag) };
+  return { element, show: (view) => ((flagging.hidden = !view.canFlag), fill(result, kept(view.results.onnx, figures))) };
 }
 
 function photos() {
@@ -169,15 +215,26 @@ function photos() {
   return { element, show };
 }
 
+/** The last result of a job, as the server has kept it. */
+function kept(made, describe) {
+  if (!made) return null;
+  if (made.problem) return !made.isOutdated && h("p.error", {}, `The last try did not work. ${sentence(made.problem)}`);
+  return [made.isOutdated && h("p.hint", {}, "This was made before your latest changes."), describe(made)];
+}
+
 /** What was made, beside the page's own model. */
-function compared(name, { sizes, speeds, agreement, photos }) {
+function compared(name, { sizes, speeds }) {
   const speed = (at) => (speeds ? Number(speeds[at].toPrecision(2)).toLocaleString("en") : "–");
   const rows = [name, "The model on this page"].map((title, at) => [title, megabytes(sizes[at]), speed(at)]);
+  return table(["", "Size", "Photos a second, here"], rows);
+}
+
+function agreement({ agreement, photos }) {
   const same =
     agreement == null
-      ? "It was checked, and gives the answers of the model on this page."
+      ? "It was checked, and gave the answers of the model on this page."
       : `It gave the same answer as the model on this page for ${percent(agreement)} of ${counted(photos, "photo")}.`;
-  return [table(["", "Size", "Photos a second, here"], rows), h("p", {}, same)];
+  return h("p", {}, same);
 }
 
 function shell(text) {
