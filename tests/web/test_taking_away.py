@@ -284,6 +284,25 @@ def test_the_quick_model_comes_with_its_size_speed_and_agreement(
     assert not page.view("take")["results"]
 
 
+def test_retraining_gets_one_frame_of_a_burst_and_no_test_photo(serve, refused, jobs_in_threads, monkeypatch):
+    def refuse(_, labelled, unlabelled, **options):
+        raise MVCNError(f"got {[(label, len(each)) for label, each in labelled.items()]} and {len(unlabelled)} others")
+
+    monkeypatch.setattr(Classifier, "retrain", refuse)
+    page = serve()
+    assert not page.view("take")["canRetrain"]
+    with refused("needs labelled photos"):
+        page.fetch("/api/retrain", {"folder": "whole"})
+    page.add("teach", "pink", frame=True)
+    page.add("teach", "red", range(3))
+    page.add("unsorted", "green", range(2))
+    page.add("test", "blue", [0])
+    assert page.view("take")["canRetrain"]
+    with refused("got"):
+        page.fetch("/api/retrain", {"folder": "whole"})
+    assert page.view("take")["results"]["retrain"]["problem"] == "got [('pink', 1), ('red', 3)] and 2 others"
+
+
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):
     page, started, real = serve(), [], SpawnProcess.start
 

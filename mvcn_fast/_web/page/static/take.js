@@ -134,12 +134,12 @@ function retraining(control) {
   ];
   const { element, submit, show } = training(control, "retrain", {
     title: "Retrain the whole network",
-    text: "So far only the last layer has learnt. With many photos of every class, training all the layers does better. It gives one quick network, and leaves the model on this page as it is.",
+    text: "Teaching changes only the last layer. With many photos of every class, training all the layers does better. It gives one quick network, and leaves the model on this page as it is.",
     field: "Folder for the retrained model",
     verb: "Retrain",
     figures,
   });
-  const badge = h("span.badge.new", {}, "Suggested: every class has enough photos");
+  const badge = h("span.badge.new", {}, "Suggested: you have enough photos");
   element.prepend(h("div.title", {}, element.firstChild, badge));
 
   function offer(view) {
