@@ -206,9 +206,10 @@ def test_the_zip_has_a_safe_folder_for_each_class(serve):
 def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     page = serve()
-    for colour in ("pink", "red", "green", "blue"):
+    page.add("teach", "pink")
+    assert not page.view("take")["canFlag"] and "old ones too" in page.view("sort")["cannotTell"]
+    for colour in ("red", "green", "blue"):
         page.add("teach", colour)
-    assert not page.view("take")["canFlag"] and "general model" in page.view("sort")["cannotTell"]
     page.step("second_backbone", on=True)
     assert page.view("take")["canFlag"] and not page.view("sort")["cannotTell"]
     with refused("needs 10 unsorted photos"):
@@ -288,7 +289,6 @@ def test_retraining_gets_one_frame_of_a_burst_and_no_test_photo(serve, refused, 
     def refuse(_, labelled, unlabelled, **options):
         raise MVCNError(f"got {[(label, len(each)) for label, each in labelled.items()]} and {len(unlabelled)} others")
 
-    monkeypatch.setattr(Classifier, "retrain", refuse)
     page = serve()
     assert not page.view("take")["canRetrain"]
     with refused("needs labelled photos"):
@@ -298,9 +298,20 @@ def test_retraining_gets_one_frame_of_a_burst_and_no_test_photo(serve, refused, 
     page.add("unsorted", "green", range(2))
     page.add("test", "blue", [0])
     assert page.view("take")["canRetrain"]
+    with refused("too few .* of each class$"):
+        page.fetch("/api/retrain", {"folder": "whole"})
+    monkeypatch.setattr(Classifier, "retrain", refuse)
     with refused("got"):
         page.fetch("/api/retrain", {"folder": "whole"})
     assert page.view("take")["results"]["retrain"]["problem"] == "got [('pink', 1), ('red', 3)] and 2 others"
+
+
+def test_a_refusal_to_retrain_names_the_classes_that_would_fade(serve, refused, jobs_in_threads):
+    page = serve()
+    page.add("teach", "pink", range(20))
+    page.settled()
+    with refused("no photo shows blue, green, red, .* or more unsorted ones, or remove"):
+        page.fetch("/api/retrain", {"folder": "whole"})
 
 
 def test_cancelling_an_export_ends_its_process(serve, refused, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._storage.folder import model_output
+from mvcn_fast._web.page.wording import refusal_to_retrain
 from mvcn_fast.classifier import Classifier
 
 _NOT_STANDALONE = (
@@ -48,12 +49,15 @@ def retrained(
     device: str | None,
 ) -> dict[str, Any]:
     with model_output(target, overwrite=False):
-        student = _open(model, device).retrain(labelled, unlabelled or None, checkpoint=checkpoint)
+        try:
+            student = _open(model, device).retrain(labelled, unlabelled or None, checkpoint=checkpoint)
+        except MVCNError as error:
+            raise MVCNError(refusal_to_retrain(str(error))) from error
         student.save(target, check_on=next(iter(labelled.values()))[:2])
     checkpoint.unlink(missing_ok=True)
     report = student.report
     accuracy = {of: [getattr(report.before, of), getattr(report.after, of)] for of in ("new", "old", "overall")}
-    return {"accuracy": accuracy, "photos": report.held_out}
+    return {"accuracy": accuracy, "photos": report.held_out, "isWorse": report.is_worse, "unshown": report.unshown}
 
 
 def _open(model: Path, device: str | None) -> Classifier:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mvcn_fast._photos.samples import abridge
+from mvcn_fast._solver.familiarity import COVERING_PHOTOS
 from mvcn_fast._teaching import report as advice
 from mvcn_fast._teaching.report import Report
 from mvcn_fast._web.page.outcome import Outcome
@@ -77,9 +78,16 @@ def for_unknown_photos(outcome: Outcome) -> str:
     """Say what would let the model flag photos of no class."""
     model = outcome.classifier
     has_old = bool(model.classes.names) and not model.remembered().added.all()
-    needs = [_SWITCH_ON] * (has_old and not model.second_width and not outcome.lesson.second_backbone)
-    needs.append("teach three photos or more of " + ("every class, old ones too" if has_old else "two classes or more"))
-    return f"This model cannot yet tell when a photo belongs to none of its classes. For that, {', and '.join(needs)}."
+    classes = "every class, old ones too" if has_old else "two classes or more"
+    return (
+        "This model cannot yet tell when a photo belongs to none of its classes. "
+        f"For that, teach three photos or more of {classes}, or have {COVERING_PHOTOS} unsorted ones or more."
+    )
+
+
+def refusal_to_retrain(message: str) -> str:
+    """Without the names of arguments and methods."""
+    return message.replace("`unlabelled` ones (--unlabelled)", "unsorted ones").partition(", or use `add`")[0]
 
 
 def title(entries: Sequence[Entry]) -> str:

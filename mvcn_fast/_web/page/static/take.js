@@ -109,7 +109,13 @@ function training(control, kind, { title, text, field, verb, figures }) {
   const train = control(submit, () => request(kind, { folder: folder.value }), kind);
   const onsubmit = (event) => (event.preventDefault(), train().catch(complain));
   const element = card(title, text, h("form.row", { onsubmit }, folder, submit), result);
-  const saved = (made) => [h("p.done", { role: "status" }, `Saved to ${made.saved}`), figures(made), shell(made.serve)];
+  const few = (names) => `${names.slice(0, 10).join(", ")}${names[10] ? ", …" : "."}`;
+  const saved = (made) => [
+    h("p.done", { role: "status" }, `Saved to ${made.saved}`),
+    figures(made),
+    made.unshown.length && h("p", {}, `Your photos hardly show some classes, so test those yourself: ${few(made.unshown)}`),
+    shell(made.serve),
+  ];
 
   function show(view, freeFolder, isOffered) {
     if (folder.value === folder.defaultValue) folder.value = folder.defaultValue = freeFolder; // unless the user chose one
@@ -124,12 +130,14 @@ function training(control, kind, { title, text, field, verb, figures }) {
 function retraining(control) {
   const groups = { new: "New classes", old: "Old classes", overall: "All classes" };
   const figures = (made) => [
+    made.isWorse && h("p.error", {}, "It is clearly worse than the model on this page, so keep using that one."),
     table(
       [`Right, of ${counted(made.photos, "held-out photo")}`, "Before", "Retrained"],
       Object.entries(made.accuracy)
         .filter(([, [, after]]) => after != null)
         .map(([group, [before, after]]) => [groups[group], percent(before), meter(after)]),
     ),
+    made.accuracy.old[1] == null && state.overview.old && h("p", {}, "No labelled photo tested the old classes."),
     compared("The retrained model", made),
   ];
   const { element, submit, show } = training(control, "retrain", {
@@ -153,12 +161,7 @@ function retraining(control) {
 }
 
 function distilling(control) {
-  const few = (names) => `${names.slice(0, 10).join(", ")}${names[10] ? ", …" : "."}`;
-  const figures = (made) => [
-    compared("The quick model", made),
-    agreement(made),
-    made.unshown.length && h("p", {}, `Your photos hardly show some classes, so test those yourself: ${few(made.unshown)}`),
-  ];
+  const figures = (made) => [compared("The quick model", made), agreement(made)];
   const { element, show } = training(control, "distil", {
     title: "A quick model, without the general one",
     text: "Your own model practises the better answers on your photos, so that it needs no help. A thousand unsorted photos are best.",
@@ -171,7 +174,7 @@ function distilling(control) {
 
 function onnx(control) {
   const [int8, familiarity, result] = [checkbox(), checkbox(), h("div.stack")];
-  const flagging = choice(familiarity, "Let it flag photos of no class. It then holds an average of each class’s photos");
+  const flagging = choice(familiarity, "Let it flag photos of no class. It then holds a summary of your photos");
   const link = () => h("a.button", { href: "api/model.onnx", download: "model.onnx" }, "Download this file again");
   const make = button("Download ONNX", () => download().catch(complain), { symbol: "download" });
   const write = () => request("export", { int8: int8.checked, familiarity: familiarity.checked && !flagging.hidden });
