@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import zipfile
+from dataclasses import replace
 
 import pytest
 from colours import photo, write_photos
@@ -339,9 +340,14 @@ def test_take_away(serve, open_tab, expect, mvcn, tmp_path):
 
 
 def test_retraining_shows_its_epochs_and_outlasts_the_tab(serve, open_tab, expect, jobs_in_threads, monkeypatch):
-    may_end = threading.Event()
+    may_end, retrain = threading.Event(), Classifier.retrain
+
+    def brief_and_worse(*arguments, **options):
+        model = retrain(*arguments, epochs=2, **options)
+        return replace(model, report=replace(model.report, is_worse=True))
+
     monkeypatch.setattr(ShowProgress, "after_fit", lambda _: may_end.wait(120), raising=False)
-    monkeypatch.setitem(Classifier.retrain.__kwdefaults__, "epochs", 2)
+    monkeypatch.setattr(Classifier, "retrain", brief_and_worse)
     server = serve()
     server.add("teach", "pink", label=NAME)
     assert not server.view("take")["suggestsRetraining"]
@@ -363,4 +369,5 @@ def test_retraining_shows_its_epochs_and_outlasts_the_tab(serve, open_tab, expec
     may_end.set()
     expect(card.get_by_role("status")).to_contain_text("<b>whole")
     expect(card.get_by_role("row", name="New classes")).to_have_text("New classes100%100%")
+    expect(card).to_contain_text("clearly worse")
     assert Classifier.load("<b>whole").predict(photo("pink", 50)).label[0] == NAME

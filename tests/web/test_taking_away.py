@@ -206,10 +206,9 @@ def test_the_zip_has_a_safe_folder_for_each_class(serve):
 def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, refused, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     page = serve()
-    page.add("teach", "pink")
-    assert not page.view("take")["canFlag"] and "old ones too" in page.view("sort")["cannotTell"]
-    for colour in ("red", "green", "blue"):
+    for colour in ("pink", "red", "green", "blue"):
         page.add("teach", colour)
+    assert not page.view("take")["canFlag"] and "general model" in page.view("sort")["cannotTell"]
     page.step("second_backbone", on=True)
     assert page.view("take")["canFlag"] and not page.view("sort")["cannotTell"]
     with refused("needs 10 unsorted photos"):

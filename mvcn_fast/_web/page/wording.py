@@ -79,10 +79,10 @@ def for_unknown_photos(outcome: Outcome) -> str:
     model = outcome.classifier
     has_old = bool(model.classes.names) and not model.remembered().added.all()
     classes = "every class, old ones too" if has_old else "two classes or more"
-    return (
-        "This model cannot yet tell when a photo belongs to none of its classes. "
-        f"For that, teach three photos or more of {classes}, or have {COVERING_PHOTOS} unsorted ones or more."
-    )
+    has_features = model.second_width or outcome.lesson.second_backbone or model.tapped[0].middle
+    needs = [_SWITCH_ON] * (has_old and not has_features)
+    needs.append(f"teach three photos or more of {classes}, or add {COVERING_PHOTOS} unsorted ones")
+    return f"This model cannot yet tell when a photo belongs to none of its classes. For that, {', and '.join(needs)}."
 
 
 def refusal_to_retrain(message: str) -> str:
