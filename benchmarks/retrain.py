@@ -22,7 +22,6 @@ from fine_tuned import (
     drawn,
     files,
     in_parallel,
-    only,
     store,
     taught_with,
     with_siglip,
@@ -83,16 +82,21 @@ def trial(name, count, way, seed):
     except MVCNError as refusal:
         print(f"{name}, {way}, draw {seed}: {refusal}")
         return None
-    old = accuracy(model, only(data.test, data.old))
-    print(f"{name}, {count} photos, {way}, draw {seed}: {old:.1f} on the old classes", flush=True)
     return accuracy(model, data.test)
+
+
+def shown_trial(*job):
+    print(*job, result := trial(*job), sep=", ", flush=True)
+    return result
 
 
 def compare(names):
     ways = ["head alone", *(f"fine_tune {rate}" for rate in RATES), *TARGETS]
-    jobs = [(name, 20, way, seed) for name in names for way in ways for seed in DRAWS]
-    jobs += [("leaves", 80, way, seed) for way in ways[:6] for seed in DRAWS if "leaves" in names]
-    results = pd.DataFrame(jobs, columns=["set", "photos", "way", "seed"]).assign(accuracy=in_parallel(trial, jobs))
+    cases = [(name, 20) for name in names] + [("leaves", 80)] * ("leaves" in names)
+    jobs = [(*case, way, seed) for way in ways for case in cases for seed in DRAWS if case[1] == 20 or way in ways[:6]]
+    results = pd.DataFrame(jobs, columns=["set", "photos", "way", "seed"]).assign(
+        accuracy=in_parallel(shown_trial, jobs)
+    )
     table = results.pivot_table("accuracy", "way", ["set", "photos"], sort=False)
     print(table.round(1).to_string())
     gains = table - table[table.index.str.startswith("fine_tune")].max()

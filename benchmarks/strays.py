@@ -19,14 +19,14 @@ from mvcn_fast import Classifier
 from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._photos.samples import Split
 
-SETS, SIZE = ["grocery", "leaves", "waste", "flowers"], 128
+SETS, SIZE = ["leaves", "waste", "flowers", "grocery"], 128
 ARCHS = ["resnet18", "mobilenetv3_small_100", "vit_tiny_patch16_224"]
 RECORDED = {}
 warnings.simplefilter("ignore")
 
 
 def flagged(model, samples):
-    return 100 * float(model.predict(files(samples[:: 1 + len(samples) // 300])).unknown.mean())
+    return 100 * float(model.predict(files(samples[:: 1 + len(samples) // 200])).unknown.mean())
 
 
 def trial(name, arch):
@@ -40,8 +40,7 @@ def trial(name, arch):
         "100 unlabelled photos": taught,
         "retrained": taught.retrain(Split(drawn(data.train, 20, 0), [])),
     }
-    print(f"{name}, {arch}: {models['retrained'].report}", flush=True)
-    return [
+    rows = [
         {
             "situation": situation,
             "arch": arch.split("/")[-1].split("_")[0],
@@ -51,6 +50,8 @@ def trial(name, arch):
         }
         for situation, model in models.items()
     ]
+    print(*rows, sep="\n", flush=True)
+    return rows
 
 
 def rates():

@@ -59,6 +59,8 @@ class RetrainReport:
     epochs: int
     unshown: list[str]
     """The few classes that no photo showed."""
+    before_is_flattered: bool
+    """Whether the photos of old classes look like the training data of the model from before."""
 
     def __str__(self) -> str:
         groups = {"New classes": (self.before.new, self.after.new), "Old classes": (self.before.old, self.after.old)}
@@ -73,6 +75,8 @@ class RetrainReport:
         )
         if self.after.old is None:
             lines.append("No labelled photo of an old class was held out, so those were not tested.")
+        elif self.before_is_flattered:
+            lines.append("The model from before seems to have been trained on your old photos, which flatters it.")
         if self.unshown:
             lines.append(f"No photo shows {abridge(self.unshown)}.")
         if self.is_worse:
@@ -101,10 +105,10 @@ def retrain(model: AnyModel, given: TeachingPhotos, course: Course, extractor: E
         teacher, features, answers = lesson.pop("teacher"), lesson.pop("features"), lesson["answers"]
         _check_shown(classes.names, lesson["unshown"], course)
         lesson["answers"] = student.start_from(teacher, photos, features, answers, _counts(labels, answers) < RARE)
-    student.run.extras = {name: lesson[name] for name in ("answers", "unshown", "before", "first_alone")}
+    student.run.extras = {name: lesson[name] for name in ("answers", "unshown", "before", "first_alone", "flattered")}
 
     batch, rate = 16 if len(photos) < _FEW_FOR_A_BATCH else 32, _RATE if course.has_weights else UNTRAINED_RATE
-    schedule = Schedule(epochs=epochs, rate=rate, batch=batch, mirrors=False)
+    schedule = Schedule(epochs=epochs, rate=rate, batch=batch)
     # A network learns which classes are common, and the rare ones would fade.
     prior = (_counts(labels, lesson["answers"]) + 1).log()
     trained = student.train(type(model), schedule, photos, lesson["answers"], labels, prior)
@@ -122,6 +126,7 @@ def retrain(model: AnyModel, given: TeachingPhotos, course: Course, extractor: E
         len(tested),
         epochs,
         [classes.names[row] for row in lesson["unshown"].nonzero()[:, 0].tolist()],
+        bool(lesson["flattered"]),
     )
     counts = Counter(sample.label for sample in taught)
     added = {name: counts[name] for name in classes.names[len(model.classes) :]}
@@ -208,6 +213,7 @@ def _from_teacher(
     first = first_alone(teacher, features) if teacher.second_width else teacher.head
     return {
         "teacher": teacher,
+        "flattered": torch.tensor([teacher.report.base_photos_flatter]),
         "features": features,
         "answers": answers,
         "unshown": ~is_labelled & ~((answered > slips) & stand_for_old),

@@ -13,9 +13,8 @@ import torch
 import torch.nn.functional as F
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
-from fastai.optimizer import Lamb
+from fastai.optimizer import Lamb, Optimizer, lamb_step
 from fastai.torch_core import no_random
-from PIL.Image import Transpose
 from torch import Tensor
 from torchvision.transforms import RandomResizedCrop
 
@@ -44,7 +43,6 @@ UNTRAINED_RATE = 1e-2
 RARE = 3
 """Photos, below which a class is hardly shown: the teacher's slips give any class one or two."""
 _TEMPERATURE = 4.0
-_MIRRORS = (Transpose.FLIP_LEFT_RIGHT, Transpose.FLIP_TOP_BOTTOM, Transpose.ROTATE_180)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +73,6 @@ class Schedule:
     batch: int = 32
     cropped: float = 1.0
     """The share of the views that are crops."""
-    mirrors: bool = False
-    """Whether half the views are mirrored. Each mirror has rows of its own, since left may differ from right."""
     is_still: bool = False
     """Whether BatchNorm keeps its statistics."""
 
@@ -128,12 +124,11 @@ class Student:
         prior: Tensor,
     ) -> AnyModel:
         """A negative label is none. `prior` is added to the logits while they train, so that the student lacks it."""
-        whole, layers, count = self._whole, self._whole.layers(), answers.shape[1]
-        head, turns = layers.read(), 1 + len(_MIRRORS) * schedule.mirrors
-        layers.resize(turns * count)
-        layers.write(head.rows(list(range(count)) * turns))
+        whole = self._whole
         loaders = _loaders(whole, schedule, list(zip(photos, answers, labels, strict=True)))
-        learn = PretrainLearner(loaders, whole.network, loss_func=partial(_loss, prior.to(whole.device)), opt_func=Lamb)
+        learn = PretrainLearner(
+            loaders, whole.network, loss_func=partial(_loss, prior.to(whole.device)), opt_func=_lamb
+        )
         learn._mvcn_inputs, learn._mvcn_epochs_begun = {"seed": self._course.seed}, 0
         tensors = list(whole.network.parameters()) if self._course.has_weights else []
         for tensor in tensors[: len(tensors) // 4]:  # the first layers are general, and take a third of the time
@@ -143,7 +138,6 @@ class Student:
             learn.fit_one_cycle(
                 schedule.epochs, schedule.rate, wd=0.0, cbs=callbacks, start_epoch=self.run.restore(learn)
             )
-        layers.resize(count)
         return model_of(replace(whole, network=whole.network.eval(), head=None, head_layers=()), kind)
 
 
@@ -197,12 +191,25 @@ def _imitating(head: Head, features: Tensor, answers: Tensor) -> Head:
     return Head(head.weight + weight, head.bias + usual.float() - weight @ features.mean(0))
 
 
-def _loss(prior: Tensor, outputs: Tensor, answers: Tensor, labels: Tensor, turns: Tensor) -> Tensor:
+def _loss(prior: Tensor, logits: Tensor, answers: Tensor, labels: Tensor) -> Tensor:
     """The divergence from the teacher's softened answers, plus the cross-entropy of the photos that have a label."""
-    logits = outputs.unflatten(1, (-1, len(prior))).take_along_dim(turns[:, None, None], 1)[:, 0] + prior
+    logits = logits + prior
     ours, theirs = ((each / _TEMPERATURE).log_softmax(1) for each in (logits, answers))
     divergence = _TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
     return divergence + F.cross_entropy(logits, labels, ignore_index=-1, reduction="sum") / len(labels)
+
+
+def _lamb(parameters: Any, **hypers: Any) -> Optimizer:
+    """fastai's LAMB, but for its step, which waits for a GPU three times in each layer."""
+    optimizer = Lamb(parameters, **hypers)
+    optimizer.cbs = optimizer.cbs.map(lambda each: _lamb_step if each is lamb_step else each)
+    return optimizer
+
+
+def _lamb_step(p: Tensor, lr: float, mom: float, sqr_mom: float, eps: float, step: int, **state: Any) -> None:
+    update = (state["grad_avg"] / (1 - mom**step)) / ((state["sqr_avg"] / (1 - sqr_mom**step)).sqrt() + eps)
+    size, length = p.data.norm(), update.norm()
+    p.data.sub_(update * (lr * torch.where(size * length > 0, (size / length).clamp(max=10), 1)))
 
 
 def _loaders(student: LabelledNetwork, schedule: Schedule, items: Sequence[tuple[Any, Tensor, Tensor]]) -> DataLoaders:
@@ -223,12 +230,9 @@ def _loaders(student: LabelledNetwork, schedule: Schedule, items: Sequence[tuple
 def _view(
     preprocessing: Preprocessing, min_side: int | None, schedule: Schedule, item: tuple[Any, Tensor, Tensor]
 ) -> tuple[Tensor, ...]:
-    """Return the input, the item's targets, and the mirror's number or 0. Colours stay, as they may tell classes."""
-    image, turn = open_image(item[0], min_side), 0
+    """An answer is for the photo as it is, so its colours stay, and its left and right."""
+    image = open_image(item[0], min_side)
     shape = image.width / image.height
     if torch.rand(()) < schedule.cropped:
         image = RandomResizedCrop((image.height, image.width), (0.5, 1), (shape * 3 / 4, shape * 4 / 3))(image)
-    if schedule.mirrors and torch.rand(()) < 0.5:
-        turn = 1 + int(torch.randint(len(_MIRRORS), ()))
-        image = image.transpose(_MIRRORS[turn - 1])
-    return preprocessing(image), *item[1:], torch.tensor(turn)
+    return preprocessing(image), *item[1:]

@@ -12,7 +12,8 @@ pytest.importorskip("fastai")
 import numpy as np
 import timm
 from digits import digits, pixels
-from PIL import Image, ImageOps
+from fastai.optimizer import Lamb
+from PIL import Image
 
 from mvcn_fast import Classifier, MVCNCallback, MVCNError, classify, load_classifier, retrain, save_classifier
 from mvcn_fast._photos.samples import Sample, Split
@@ -45,7 +46,7 @@ def few(digit_model):
 
 @pytest.fixture(scope="module")
 def retrained(few):
-    return few.retrain(Split(MANY, []), epochs=6)
+    return few.retrain(Split(MANY, []), epochs=8)
 
 
 def test_it_beats_the_head_and_reports_on_held_out_photos(few, retrained):
@@ -83,7 +84,7 @@ def test_the_report_suggests_it_once_every_class_has_enough_photos(few, retraine
 def test_unlabelled_photos_stand_for_the_old_classes_and_two_backbones_become_one(digit_model):
     large = Classifier.load(digit_model).add(Split(NOVEL.train[:10], []), second_backbone=pixels())
     unlabelled = [sample.image for sample in first(BASE.train, 20)]
-    learn = retrain(large, Split(first(MANY, 24, "789"), []), unlabelled, epochs=4)
+    learn = retrain(large, Split(first(MANY, 24, "789"), []), unlabelled)
     assert len(Classifier.load(learn).backbones) == 1 and list(learn.dls.vocab) == list("0123456789")
     assert accuracy(learn, "0123456") > 88 and accuracy(learn, "789") > 75
     assert learn.report.after.old is None and "were not tested" in str(learn.report)
@@ -117,21 +118,24 @@ def test_the_model_from_before_is_tested_without_the_held_out_photos_that_it_rem
     assert learnt.retrain(Split(wrong, [])).report.before.overall <= 40
 
 
-def test_a_class_that_is_the_mirror_image_of_another_is_learnt(digit_model):
-    def sides(samples):
-        images = [Image.fromarray(sample.image) for sample in samples]
-        return [Sample(each, "4") for each in images] + [Sample(ImageOps.mirror(each), "mirrored") for each in images]
-
-    fours = first(BASE.train, None, "4")
-    model = Classifier.load(digit_model).keep(["0", "4"])
-    model = model.retrain(Split(sides(fours[:24]) + first(MANY, 24, "0"), []), epochs=8)
-    assert model.evaluate(Split([], sides(fours[24:60]))).mean > 90
+def test_its_optimiser_takes_the_steps_of_fastais():
+    results = []
+    for make in (Lamb, loop._lamb):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(4, 3)
+        torch.nn.init.zeros_(layer.bias)
+        optimizer = make(list(layer.parameters()), lr=0.1)
+        for _ in range(3):
+            layer(torch.randn(5, 4)).square().sum().backward()
+            optimizer.step()
+        results.append(layer.state_dict())
+    torch.testing.assert_close(*results)
 
 
 def test_a_clearly_worse_model_replaces_no_other(few, monkeypatch, tmp_path):
     shutil.copytree(few.save(tmp_path / "better"), tmp_path / "copy")
     few.save(tmp_path / "better.pkl")
-    monkeypatch.setattr(retraining, "_RATE", 3.0)
+    monkeypatch.setattr(retraining, "_RATE", 0.5)
     ruined = retrain(tmp_path / "better", Split(first(MANY, 6), TEST[::4]), epochs=1)
     assert ruined.report.is_worse and "clearly worse" in str(ruined.report) and ruined.report.held_out == len(TEST[::4])
     for name in ("better", "copy", "better.pkl"):
