@@ -24,7 +24,6 @@ MOST_UNSHOWN = 0.05
 """The share of the classes that labelled photos may leave out, and still cover the model."""
 
 _COVER = f"give it photos of every old class (--base-data), or {COVERING_PHOTOS} or more unsorted ones (--unlabelled)"
-_LEAST_FIT = 0.3  # of the names
 _FEWEST_IN_A_MEAN = 3  # photos, since it would otherwise give a photo away
 _NAMES = 2.0  # the weight of a cosine to a name, against one to photos
 _WIDTH = 0.45  # the deviations of likeness in one unit of log-odds
@@ -41,16 +40,19 @@ class CannotTell(MVCNError):
 
 
 @torch.no_grad()
-def familiarity_of(head: Head, memory: Memory, trained_on: Typical | None = None) -> nn.Module:
+def familiarity_of(head: Head, memory: Memory, trained_on: Typical | None = None, has_middle: bool = True) -> nn.Module:
     """Return a module from the middle stage and the features to familiarity. It holds no single photo.
 
     `trained_on` sums up the middle stage of photos that cover the original classes, and that `memory` lacks.
+    `has_middle` is whether the first backbone has a middle stage at all.
     """
     earlier = [] if trained_on is None else [_Calibrated(trained_on, 0)]
     if not len(memory.labels):
         if earlier and not memory.added.any():
             return earlier[0]
         raise CannotTell("it remembers no photos")
+    if not (has_middle or memory.second_width or memory.added.all()):
+        raise CannotTell("its network has no middle stage: give its photos with a second backbone (--second-backbone)")
     spaces = [(memory.second_width, memory.is_whole)] * bool(memory.second_width) + [(0, memory.middles.any(1))]
     for width, is_seen in spaces:
         if is_seen.sum() >= FEWEST_PHOTOS and _covers(memory.only_photos(is_seen), bool(earlier)):
@@ -64,9 +66,8 @@ def familiarity_of(head: Head, memory: Memory, trained_on: Typical | None = None
     if _covers(memory, bool(earlier)) and not memory.added.all():
         if len(memory.labels) < FEWEST_PHOTOS:
             raise CannotTell(f"it remembers fewer than {FEWEST_PHOTOS} photos")
-        raise CannotTell(
-            "it has not seen all its photos with a second backbone or a middle stage: give them again (--extend)"
-        )
+        lacked = "its second backbone" if memory.second_width else "its middle stage"
+        raise CannotTell(f"it has not seen all its photos with {lacked}: give them again (--extend)")
     return _from_new_photos(head, memory)
 
 
@@ -103,17 +104,17 @@ def _from_new_photos(head: Head, memory: Memory) -> nn.Module:
     width = memory.second_width or memory.own_width
     memory = memory.only_photos((memory.labels >= 0) & memory.is_whole).in_fixed_order()[0]
     counts, names = memory.counts, memory.names if memory.settings.use_names else None
-    if not memory.added.all():
-        shown = "too few" if counts[~memory.added].any() else "none"
-        if names is None or not memory.second_width:
-            raise CannotTell(f"its photos show {shown} of its old classes: {_COVER}")
-        if names_fit(memory) < _LEAST_FIT or not _names_stand_for_old_classes(memory, names):
-            raise CannotTell(f"its photos show {shown} of its old classes, and their names do not stand in: {_COVER}")
+    unshown = f"its photos show {'too few' if counts[~memory.added].any() else 'none'} of its old classes"
+    needs_names = not memory.added.all()
+    if needs_names and (names is None or not memory.second_width):
+        raise CannotTell(f"{unshown}: {_COVER}")
     is_few = counts < _FEWEST_IN_A_MEAN
     groups = (torch.arange(len(counts)) + 1) * ~is_few  # classes with too few photos for a mean share one
     is_summarised = (counts > 0) & (~is_few | (counts[is_few].sum() >= _FEWEST_IN_A_MEAN))
     if is_summarised.sum() < 2 or not counts[memory.added].all():
         raise CannotTell("it needs a few photos of every added class, and two such classes or more")
+    if needs_names and names is not None and not (names_fit(memory) and _names_stand_for_old_classes(memory, names)):
+        raise CannotTell(f"{unshown}, and their names do not stand in: {_COVER}")
     names = torch.zeros(len(counts), 1) if names is None else _NAMES * names_fit(memory) * names
     memory, head = memory.only_photos(is_summarised[memory.labels]), Head(*(part.cpu().float() for part in head))
     return _Likeness(head.recentred(head.mean_row()), memory, groups[memory.labels], width, names)

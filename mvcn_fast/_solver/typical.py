@@ -12,6 +12,7 @@ from torch import Tensor
 FEWEST_PHOTOS = 5
 _MOST_PHOTOS, _FOLDS = 500, 5
 _MOST_AXES, _PHOTOS_PER_AXIS = 64, 4  # far fewer axes than photos, or the axes would give the photos away
+_FULL_CLASS = 3  # photos. A smaller class weighs less in the fit, or an axis would point at its one photo
 _LEAST_VARIANCE = 0.02  # of the mean over the features, or one that is nearly constant would decide alone
 _SMOOTHING = 0.6  # the factor in Silverman's rule for a bandwidth
 
@@ -48,18 +49,19 @@ def typical_of(features: Tensor, labels: Tensor) -> Typical:
     chosen = ((ranks + 0.5) / worth).argsort(stable=True)[:_MOST_PHOTOS]
     # A class's photos fall into different folds, whatever its number.
     folds, groups = (ranks + order[starts][groups])[chosen] % _FOLDS, groups[chosen]
-    points, weights = features[chosen].double(), (worth[chosen] / groups.bincount()[groups]).double()
+    points, sizes = features[chosen].double(), groups.bincount()[groups].double()
+    weights, in_fit = worth[chosen] / sizes, worth[chosen] / sizes.clamp_min(_FULL_CLASS)
 
     levels = torch.empty(len(points), dtype=torch.double)
     for fold in folds.unique():
         is_out = folds == fold
-        levels[is_out] = _log_distance(points[is_out], *_fit(points[~is_out], weights[~is_out]))
+        levels[is_out] = _log_distance(points[is_out], *_fit(points[~is_out], in_fit[~is_out]))
     levels, order = levels.sort(stable=True)
     shares = weights[order] / weights.sum()
     deviation, count = (shares @ (levels - shares @ levels).square()).sqrt(), 1 / shares.square().sum()
     # Few photos underrate their own deviation.
     bandwidth = (deviation * (_SMOOTHING * count**-0.2 + 2 / count)).clamp_min(1e-2)
-    return Typical(*(part.float() for part in (*_fit(points, weights), levels, shares, bandwidth)))
+    return Typical(*(part.float() for part in (*_fit(points, in_fit), levels, shares, bandwidth)))
 
 
 def _fit(points: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

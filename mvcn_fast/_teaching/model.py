@@ -122,7 +122,7 @@ class Model(FixedModel):
     @cached_property
     def _familiarity(self) -> nn.Module | str:
         try:
-            return familiarity_of(self.head, self.remembered(), self.typical)
+            return familiarity_of(self.head, self.remembered(), self.typical, bool(self.tapped[0].middle))
         except CannotTell as cause:
             return str(cause)
 

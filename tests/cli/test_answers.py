@@ -102,6 +102,17 @@ def test_onnx_gives_the_same_familiarity_on_request(wary, digit_folders, tmp_pat
     )
 
 
+def test_one_backbone_flags_noise_and_so_does_its_onnx_file(digit_model, digit_folders, tmp_path, mvcn):
+    pytest.importorskip("onnxruntime")
+    model = Classifier.load(digit_model).add(digit_folders / "novel/train", base_data=digit_folders / "base/train")
+    mvcn("export", model.save(tmp_path / "model"), "-o", file := tmp_path / "model.onnx", "--familiarity")
+    noise = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
+    photos = [*noise, *sorted(digit_folders.glob("base/valid/*/*"))[::5]]
+    ours, theirs = model.predict(photos), classify(file, photos)
+    assert ours.unknown[:5].all() and ours.unknown[5:].mean() < 0.15
+    assert list(theirs.familiarity) == pytest.approx(list(ours.familiarity), abs=1e-3)
+
+
 def test_a_csv_has_every_answer_and_no_formula(oddly_named, held_out, tmp_path, mvcn):
     command = ["predict", oddly_named, held_out[1], "--csv", tmp_path / "answers.csv"]
     printed = mvcn(*command, "--json")

@@ -63,9 +63,9 @@ def test_a_folder_to_hand_on_answers_alike_without_the_memory(mvcn, folder, held
     assert "NAME.onnx" in mvcn("export", folder, "-o", tmp_path / "other", "--standalone", fails=True)
 
 
-def test_familiarity_is_refused_where_the_model_cannot_tell(mvcn, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(Classifier.__base__, "familiarity", None)
-    assert NO_FAMILIARITY in mvcn("export", folder, "-o", tmp_path / "model.onnx", "--familiarity", fails=True)
+def test_familiarity_is_refused_where_the_model_cannot_tell(mvcn, folder, tmp_path):
+    message = mvcn("export", folder, "-o", tmp_path / "model.onnx", "--familiarity", fails=True)
+    assert NO_FAMILIARITY in message and "show none of its old classes" in message
 
 
 def test_evaluate_and_classify_take_the_file(mvcn, folder, plain, digit_model, held_out):

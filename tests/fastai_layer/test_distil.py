@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,7 @@ import timm
 from colours import photo
 from digits import digits, pixels
 from fastai.callback.core import Callback
+from fastai.learner import load_learner
 from PIL import Image
 from tiny_models import transformers_folder
 
@@ -78,6 +80,19 @@ def test_it_is_a_plain_timm_model_with_its_past_that_takes_further_classes(stude
     inverted = [Sample(255 - sample.image, "inverted") for sample in BASE.train if sample.label == "0"][:80]
     grown = add_classes(folder, Split(inverted[:20], []), device="cpu")
     assert evaluate(grown, Split([], inverted[20:])).novel > 80 and accuracy(grown) > accuracy(student) - 10
+
+
+@pytest.mark.filterwarnings("ignore:load_learner")
+def test_the_student_flags_noise_without_a_memory_however_it_is_saved(student, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
+    photos = [*noise, *(sample.image for sample in TEST[::3])]
+    expected = classify(student, photos)
+    assert expected.unknown[:10].all() and expected.unknown[10:].mean() < 0.12
+    student.export(tmp_path / "student.pkl")
+    for saved in (save_classifier(student, tmp_path / "student"), load_learner(tmp_path / "student.pkl")):
+        loaded = Classifier.load(saved)
+        assert loaded.memory is None
+        assert list(loaded.predict(photos).familiarity) == pytest.approx(list(expected.familiarity), abs=1e-4)
 
 
 def test_classes_that_the_photos_do_not_show_are_named_and_do_not_fade(teacher, monkeypatch):

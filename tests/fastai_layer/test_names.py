@@ -26,7 +26,7 @@ from mvcn_fast import (
 from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._backbones.text_encoder import TextEncoder
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*familiarity")
+pytestmark = pytest.mark.filterwarnings("ignore:This model cannot tell")
 
 
 @pytest.fixture(scope="module")

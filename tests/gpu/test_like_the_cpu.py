@@ -165,6 +165,13 @@ def test_classify_and_evaluate(base, grown, tmp_path, device):
         assert evaluate(model, folders, before=base, device=device).details() == scores.details()
 
 
+def test_one_network_flags_alike(base, tmp_path, device):
+    new, old = write_photos(tmp_path / "new", ["007", "white"], 12), write_photos(tmp_path / "old", OLD, 12)
+    models = {each: add_classes(base, new, base_data=old, device=each) for each in (device, "cpu")}
+    found, expected = (classify(models[each], PHOTOS, device=each).familiarity for each in (device, "cpu"))
+    assert expected.notna().all() and list(found) == pytest.approx(list(expected), abs=0.05)
+
+
 def test_evaluate_leaves_out_photos_that_another_device_taught(colours, tmp_path, device):
     """In a deep network, TF32 moves a photo's features further than storing them does."""
     torch.manual_seed(0)
@@ -182,7 +189,7 @@ def test_explaining(grown, colours, device):
     assert found["probability"] == pytest.approx(expected["probability"], abs=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:.*familiarity")
+@pytest.mark.filterwarnings("ignore:This model cannot tell")
 @pytest.mark.parametrize("is_second", [False, True], ids=["as the base", "as a second backbone"])
 def test_class_names_and_descriptions(base, colours, tmp_path, device, is_second):
     pytest.importorskip("transformers")
