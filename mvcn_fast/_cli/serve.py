@@ -15,7 +15,7 @@ from typer import Argument, Option
 from mvcn_fast._cli import options
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._common.model_options import ModelOptions, refuse_hints
-from mvcn_fast._photos.answers import NO_FAMILIARITY, UNKNOWN_RATE, check_unknown_rate
+from mvcn_fast._photos.answers import UNKNOWN_RATE, check_unknown_rate
 
 if TYPE_CHECKING:
     from mvcn_fast._web.server.batching import Model
@@ -70,8 +70,8 @@ def serve(
         closing(Watched(Path(model).expanduser(), lambda: _open(model, device, described, threads))) as watched,
         server_for(watched, settings) as server,
     ):
-        if not watched.current.model.gives_familiarity:
-            print(NO_FAMILIARITY, file=sys.stderr)
+        if cause := watched.current.model.why_no_familiarity:
+            print(cause, file=sys.stderr)
         print(f"Serving at {address_of(listening)}")
         print("POST a photo to /predict, or see /docs. Press Ctrl+C to stop.", flush=True)
         with suppress(KeyboardInterrupt):

@@ -63,6 +63,10 @@ class OnnxModel(Predictor):
         """From a photo to its input. It is safe in threads."""
 
     @property
+    def why_no_familiarity(self) -> str | None:
+        return None if self.gives_familiarity else super().why_no_familiarity
+
+    @property
     def names(self) -> Sequence[str]:
         return self.metadata["labels"]
 

@@ -26,7 +26,7 @@ from mvcn_fast._photos.images import open_image
 from mvcn_fast._web import connections
 
 class Model:
-    names, gives_familiarity = ["a"], True
+    names, gives_familiarity, why_no_familiarity = ["a"], True, None
     prepare = lambda self, photo: numpy.array([open_image(photo, 336).width])
     scores = lambda self, inputs: [(each, 1.0) for each in inputs]
 

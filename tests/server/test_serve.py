@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 from mvcn_fast import rename_classes, save_classifier
+from mvcn_fast._cli.app import main
 from mvcn_fast._web.server import places
 
 
@@ -44,6 +45,15 @@ def test_the_command_serves_an_onnx_file_without_torch(mvcn, onnx_file, photos):
         finally:
             process.terminate()
     assert_alike(found, mvcn("predict", onnx_file, photos[0], "--json"))
+
+
+def test_the_command_says_why_this_model_cannot_flag(digit_model, onnx_file, monkeypatch, capsys):
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    for model, cause in {digit_model: "it remembers no photos", onnx_file: "exported without"}.items():
+        monkeypatch.setattr(sys, "argv", ["mvcn", "serve", str(model), "--port", "0"])
+        with pytest.raises(SystemExit):
+            main()
+        assert capsys.readouterr().err.count(cause) == 1
 
 
 def test_bad_requests_are_refused_with_their_cause(serve, digit_model, photos, tmp_path):

@@ -19,6 +19,9 @@ class Model(Protocol):
     gives_familiarity: bool
 
     @property
+    def why_no_familiarity(self) -> str | None: ...
+
+    @property
     def names(self) -> Sequence[str]: ...
 
     @property

@@ -10,7 +10,7 @@ import torch
 from mvcn_fast._backbones.describing import detail_used
 from mvcn_fast._backbones.features import Batch, inputs_for, is_safe_in_threads, stacked, stream_outputs
 from mvcn_fast._photos.images import open_image
-from mvcn_fast._teaching.model import FixedModel, Model
+from mvcn_fast._teaching.model import FixedModel
 from mvcn_fast._web.server.batching import Scores
 
 
@@ -23,7 +23,8 @@ class _Prepared(NamedTuple):
 class TorchModel:
     def __init__(self, model: FixedModel) -> None:
         self._model, self.names = model, model.names
-        self.gives_familiarity = isinstance(model, Model) and model.familiarity is not None
+        self.why_no_familiarity = model.why_no_familiarity
+        self.gives_familiarity = self.why_no_familiarity is None
         self._detail = detail_used(model.backbones[0].preprocessing)
         self._turn = nullcontext() if is_safe_in_threads(model.backbones) else threading.Lock()
 
