@@ -163,7 +163,7 @@ def test_a_learner_that_we_left_as_it_was_does_not_need_us(colours, tmp_path):
 
 def test_a_newer_format_is_refused(learn, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(exports, "FORMAT_VERSION", 5)
+        patch.setattr(exports, "FORMAT_VERSION", 6)
         learn.export("model.pkl")
     for load in (vision.load_learner, lambda file: load_classifier(file, trust_pickle=True)):
         with pytest.raises(MVCNError, match=r"^this model was exported by a later release.* upgrade mvcn_fast$"):

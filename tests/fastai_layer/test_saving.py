@@ -128,7 +128,7 @@ def edit_config(change):
         (lambda folder: flip_a_byte(folder / "statistics.tensors"), "checksum"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
         (edit_config(lambda config: config["label_names"].pop()), "label names"),
-        (edit_config(lambda config: config["mvcn_fast"].update(format_version=5)), "newer.*upgrade"),
+        (edit_config(lambda config: config["mvcn_fast"].update(format_version=6)), "newer.*upgrade"),
     ],
 )
 def test_damage_is_named(saved, damage, message):

@@ -122,7 +122,7 @@ def test_further_additions_need_no_option_again(base, second, unsorted, unseen, 
     assert later.model.second_head.weight.any(1).all()
     assert (carried(later).memory.labels + 1).bincount().tolist() == [60, *[4] * 6]
     assert mvcn("evaluate", model, unseen, "--json")["mean"] == 100
-    assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 4}
+    assert json.loads((model / "config.json").read_text())["mvcn_fast"] == {"format_version": 5}
 
     more = write_photos(tmp_path / "more", ["café, au lait"])
     assert mvcn("add", model, more, "-o", tmp_path / "again", "--second-backbone", second, "--json")["classes"] == 7
