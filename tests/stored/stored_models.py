@@ -22,6 +22,10 @@ def probabilities(learn):
         return learn.get_preds(dl=learn.dls.test_dl([photo(colour, 99) for colour in COLOURS], num_workers=0))[0]
 
 
+def familiarities(model):
+    return torch.tensor(model.predict([photo(colour, 99) for colour in COLOURS]).familiarity.tolist())
+
+
 def assert_as_stored(learn, expected):
     assert list(learn.dls.vocab) == expected["labels"]
     torch.testing.assert_close(probabilities(learn), torch.tensor(expected["probabilities"]), atol=2e-4, rtol=0)
