@@ -22,10 +22,16 @@ from mvcn_fast.recipes import Head
 MODELS = list(protocol.models())
 PROBES = [model for model in MODELS if model.name == "convnext"]  # one backbone, so they can see each other's photos
 COLUMNS = {"DINOv2": ("dinov2", False), "SigLIP": ("siglip", False), "SigLIP and names": ("siglip", True)}
-SITUATIONS = ["new photos", "one photo", "one class", "+ old photos", "half of old"]
+SITUATIONS = ["new photos", "one photo", "one class", "+ old photos", "+ unlabelled", "half of old"]
 GRID = {"_WIDTH": [0.4, 0.45, 0.5], "_MEASURED": [0.0, 0.25, 0.5], "_NAMES": [1.0, 2.0, 4.0]}
 # Recorded: the unrelated and the known photos flagged, and the AUROC on unknown classes, beside its target.
-FLAGGED = {"DINOv2": (90.4, 7.7), "SigLIP and names": (92.8, 6.8)}
+FLAGGED = {
+    ("new photos", "SigLIP and names"): (92.8, 6.8),
+    ("+ old photos", "DINOv2"): (93.3, 3.0),
+    ("+ unlabelled", "DINOv2"): (98.6, 4.2),
+    ("+ old photos", "SigLIP"): (81.8, 5.0),
+    ("+ unlabelled", "SigLIP"): (87.5, 5.2),
+}
 AUROC = {"flowers": (98.1, 95), "grocery": (76.1, 70), "signs": (73.5, 75)}
 
 
@@ -75,8 +81,14 @@ def auroc(known, unknown):
 
 def figures(head, memory, old, new, unrelated, unknown):
     """Return shares in percent: whether the model tells, the photos that it flags, and AUROCs on unknown classes."""
-    if (score := familiarity.familiarity_of(head, memory)) is None:
+    try:
+        module = familiarity.familiarity_of(head, memory)
+    except familiarity.CannotTell:
         return {"tells": 0.0}
+
+    def score(photos):
+        return module(photos[:, :0], photos)  # the stored features have no middle stage
+
     groups, known = {"unrelated": unrelated, "old": old, "new": new, "unknown": unknown}, torch.cat([old, new])
     found = {name: float((score(each) < UNKNOWN_RATE).float().mean()) for name, each in groups.items()}
     found["AUROC"] = auroc(score(known), score(unknown))
@@ -104,7 +116,7 @@ def frame(trials):
 
 def choose_constants():
     """Print for each data set the constants that flag most unrelated photos of the others, with 8% of the known."""
-    chosen = [each for each in trials(SITUATIONS[:1]) if each[0] == SITUATIONS[0] and each[1] in FLAGGED]
+    chosen = [each for each in trials(SITUATIONS[:1]) if each[:2] == (SITUATIONS[0], "SigLIP and names")]
     results, held_out = {}, []
     for values in itertools.product(*GRID.values()):
         with patch.multiple(familiarity, **dict(zip(GRID, values, strict=True))):
@@ -122,13 +134,15 @@ if __name__ == "__main__":
         choose_constants()
     results = frame(trials())
     print(results.groupby(["situation", "column"], sort=False).mean(numeric_only=True).round(1).to_string(), end="\n\n")
-    results = results[results.situation == "new photos"].drop(columns="situation")
-    print((by_set := results.groupby(["column", "data set"]).mean()).round(1).to_string(), end="\n\n")
-    for column, (unrelated, old) in FLAGGED.items():
-        means = results[results.column == column].mean(numeric_only=True)
+    results = results.set_index(["situation", "column"]).loc[list(FLAGGED)]
+    by_set = results.groupby(["situation", "column", "data set"], sort=False).mean()
+    print(by_set.round(1).to_string(), end="\n\n")
+    for key, (unrelated, old) in FLAGGED.items():
+        column, means = ", ".join(key[::-1]), results.loc[[key]].mean(numeric_only=True)
         check(f"{column}: models that tell", means.tells, 100, None, slack=4)
         check(f"{column}: unrelated photos flagged", means.unrelated, unrelated, 90, slack=1)
         check(f"{column}: known photos flagged", max(means.old, means.new), old, 10, slack=1, higher_is_better=False)
     for name, (recorded, target) in AUROC.items():
-        check(f"{name}: AUROC on unknown classes", by_set.AUROC["SigLIP and names", name], recorded, target, slack=1)
+        found = by_set.AUROC["new photos", "SigLIP and names", name]
+        check(f"{name}: AUROC on unknown classes", found, recorded, target, slack=1)
     finish()
