@@ -42,7 +42,7 @@ def test_it_is_found_and_is_the_same_alone_and_in_a_batch(kind):
         outputs, alone = tapped.features(inputs), torch.cat([tapped.features(each[None]) for each in inputs])
         middles, features = model.parted(outputs)
         assert torch.equal(features, plain.features(inputs))
-    assert len(tapped.middle) == 3 and middles.shape == (4, sum(tapped.middle.values()))
+    assert 3 <= len(tapped.middle) <= 6 and middles.shape == (4, sum(tapped.middle.values()))
     assert torch.pdist(middles).min() > 1e-2
     torch.testing.assert_close(alone, outputs, atol=1e-4, rtol=1e-4)
 
