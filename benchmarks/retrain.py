@@ -40,7 +40,12 @@ MOBILENET = "mobilenetv3_small_100"
 # The points above the peer that each way must reach. Those without old labels meet a peer that has them all.
 TARGETS = {"retrain": 0, "retrain, SigLIP": 2, "no old labels": -3, "no old labels, SigLIP": -3, "distil": -3}
 TARGETS |= {"distil to MobileNet": None}
-RECORDED = {}
+RECORDED = {  # on an H100, in the order of the targets. None stands for a refusal
+    ("grocery", 20): [5.7, 5.5, -3.4, -3.2, -1.5, -9.3],
+    ("leaves", 20): [2.8, -2.7, 0.3, 6.8, 5.5, 6.4],
+    ("waste", 20): [-1.5, -3.3, None, -10.0, -7.0, -2.2],
+    ("leaves", 80): [-0.1, 1.1],
+}
 warnings.simplefilter("ignore")
 
 
@@ -100,10 +105,11 @@ def compare(names):
     table = results.pivot_table("accuracy", "way", ["set", "photos"], sort=False)
     print(table.round(1).to_string())
     gains = table - table[table.index.str.startswith("fine_tune")].max()
-    for way, target in TARGETS.items():
-        for (name, count), gain in gains.loc[way].dropna().items():
-            recorded = RECORDED.get((name, count), {}).get(way, 0)
-            check(f"{name}, {count} photos, {way}: points above fine_tune", gain, recorded, target, 3)
+    for name, count in cases:
+        for (way, target), recorded in zip(TARGETS.items(), RECORDED[name, count], strict=False):
+            if recorded is not None:
+                gain = gains.loc[way, (name, count)]
+                check(f"{name}, {count} photos, {way}: points above fine_tune", gain, recorded, target, 3)
 
 
 def timing():

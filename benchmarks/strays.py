@@ -2,8 +2,8 @@
 
     MVCN_DATA=... python benchmarks/strays.py WORK [cost] [--jobs N]
 
-Each network is fine-tuned on a set's old classes. Its layers and constants were chosen on these sets, with ImageNet's
-weights. With `cost`, only the time that the flag adds to a prediction is measured.
+Each network is fine-tuned on a set's old classes. Its layers and constants were chosen with these sets in
+view. With `cost`, only the time that the flag adds to a prediction is measured.
 """
 
 import random
@@ -19,9 +19,13 @@ from mvcn_fast import Classifier
 from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._photos.samples import Split
 
-SETS, SIZE = ["leaves", "waste", "flowers", "grocery"], 128
+SETS, SIZE = ["grocery", "flowers", "leaves", "waste"], 128
 ARCHS = ["resnet18", "mobilenetv3_small_100", "vit_tiny_patch16_224"]
-RECORDED = {}
+RECORDED = {  # on an H100: the mean share of strays, and the highest of known photos
+    "5 photos of each class": {"resnet18": (77.8, 5.2), "mobilenetv3": (51.7, 4.7), "vit": (87.1, 6.4)},
+    "100 unlabelled photos": {"resnet18": (91.1, 11.0), "mobilenetv3": (77.5, 10.4), "vit": (96.1, 9.3)},
+    "retrained": {"resnet18": (88.2, 6.7), "mobilenetv3": (65.9, 9.3), "vit": (82.6, 8.1)},
+}
 warnings.simplefilter("ignore")
 
 
@@ -59,7 +63,7 @@ def rates():
     results = pd.DataFrame([row for rows in in_parallel(trial, jobs) for row in rows])
     print(results.pivot_table(["strays", "known"], ["situation", "arch"], "set").round(1).to_string())
     for key, rows in results.groupby(["situation", "arch"]):
-        strays, known = RECORDED.get(key, (90, 12))
+        strays, known = RECORDED[key[0]][key[1]]
         check(f"{', '.join(key)}: strays flagged", rows.strays.mean(), strays, 90, 4)
         check(f"{', '.join(key)}: known photos flagged, at worst", rows.known.max(), known, 12, 4, False)
 

@@ -21,6 +21,8 @@ RESULTS = [
     "_teaching.report.Report",
     "_evaluation.accuracy.Accuracy",
     "_evaluation.learning_curve.LearningCurve",
+    "_training.retraining.RetrainReport",
+    "_training.retraining.HeldOutAccuracy",
     "_training.distillation.DistilReport",
 ]
 METHODS = ["_training.pretrain_loop.PretrainLearner.fit_sgd"]
@@ -33,6 +35,7 @@ CLASSIFIER = [
     "keep",
     "predict",
     "evaluate",
+    "retrain",
     "distil",
     "save",
     "to_onnx",
@@ -48,7 +51,7 @@ INTRODUCTION = """# Reference
 
 A mistake in the input prints one line and exits with 1, and a wrong option exits with 2. Warnings and progress go to
 standard error. With `--json`, a command that saves a model prints `output` and the number of `classes`, and `add`,
-`distil` and `evaluate` print the fields of their [results](#results)."""
+`retrain`, `distil` and `evaluate` print the fields of their [results](#results)."""
 
 
 def reference():

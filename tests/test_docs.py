@@ -47,6 +47,7 @@ FOLDERS = {
     "old_products": (OLD, 2),
     "this_week": ([OLD[0], NEW[0]], 1),
     "held_out": (OLD + NEW, 2),
+    "labelled": (OLD + NEW, 4),
     "unsorted": (OLD + NEW, 10),
     "inbox": (NEW, 1),
 }

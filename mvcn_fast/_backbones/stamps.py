@@ -1,5 +1,6 @@
 """What a model knows of the folders that it was read from or saved to, so that a save loses no other change."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -13,8 +14,8 @@ class Stamps:
         self._own: set[tuple[Path, str]] = set()
         self._of_descendants: set[tuple[Path, str]] = set()
         self._ancestors: tuple[Stamps, ...] = (*parent._ancestors, parent) if parent else ()
-        self.worse_than: int | None = None
-        """Where retraining made this model clearly worse than another, the number of that one's backbones."""
+        self.loses_to: Callable[[Path, bool], bool] | None = None
+        """After retraining: whether the model at a path is clearly better, given whether that is an earlier state."""
 
     def note(self, folder: Path, stamp: str) -> None:
         for stamps in (self._own, *(each._of_descendants for each in self._ancestors)):
@@ -32,10 +33,11 @@ class Stamps:
         stamps = {each for path, each in self.known() if path == folder.resolve()}
         return not stamps or stamp in stamps
 
-    def is_worse(self, folder: Path, stamp: str, backbones: int) -> bool:
-        """Return whether it may be worse than the model of so many `backbones` there, which is no save of its own."""
+    def is_worse(self, path: Path, stamp: str) -> bool:
+        """Return whether retraining left this model clearly worse than the one there, which is no save of its own."""
+        is_earlier = stamp in {each for _, each in self.known()}
         return any(
-            backbones >= each.worse_than and (folder.resolve(), stamp) not in each._own | each._of_descendants
+            (path.resolve(), stamp) not in each._own | each._of_descendants and each.loses_to(path, is_earlier)
             for each in (*self._ancestors, self)
-            if each.worse_than
+            if each.loses_to
         )

@@ -46,6 +46,7 @@ def retrain(
             student.save(output, overwrite, check_on=[sample.image for sample in given.new.train[:2]])
         except MVCNError:
             print_report(student)
+            checkpoint.unlink(missing_ok=True)  # or it would block a run on more photos
             raise
     print_saved(student, output, json)
 

@@ -92,14 +92,12 @@ def save_folder(classifier: LabelledNetwork, folder: Path, overwrite: bool = Fal
 
 
 def check_not_worse(classifier: LabelledNetwork, path: Path) -> None:
-    """Raise where a model that retraining made clearly worse would replace one that may be better."""
-    if path.is_file() or _is_model(path):
-        backbones = 2 if path.is_file() or SECOND in config_of(path) else 1  # an export would have to be unpickled
-        if classifier.stamps.is_worse(path, _stamp(path), backbones):
-            raise MVCNError(
-                f"retraining made this model clearly worse on the held-out photos, so it does not replace {path}: "
-                "save it under another name, or give it more photos"
-            )
+    """Raise where a retrained model would replace one that is clearly better."""
+    if (path.is_file() or _is_model(path)) and classifier.stamps.is_worse(path, _stamp(path)):
+        raise MVCNError(
+            f"on the held-out photos this model is clearly worse than {path}, so it does not replace that: "
+            "save it under another name, or retrain with more photos"
+        )
 
 
 def _check_unchanged(classifier: LabelledNetwork, folder: Path) -> None:

@@ -50,7 +50,7 @@ class Report:
     measured_base_loss: float | None
     """On the labelled photos of original classes, each scored by a head that did not learn from it."""
     at_risk: dict[str, float]
-    """The original classes that lose most of those photos, with the percentage lost."""
+    """The original classes that lose the most of those photos, with the percentage lost."""
     confusable: list[tuple[str, str]]
     accuracy_range: tuple[float, float] | None = None
     """Interval for the mean of `estimated_accuracy` on unseen photos."""
@@ -121,7 +121,7 @@ class Report:
         if self.changed_answers is not None:
             yield f"{self.changed_answers:.0f}% of the unsorted photos get another answer than before any teaching."
         if self.at_risk:
-            yield f"The old classes that lose most of their photos: {', '.join(self.at_risk)}."
+            yield f"The old classes that lose the most: {', '.join(self.at_risk)}."
 
     def name_lines(self) -> Iterator[str]:
         if self.names_trust is not None and round(self.names_trust, 1) == 0:

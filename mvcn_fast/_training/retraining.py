@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,16 +20,18 @@ from mvcn_fast._photos.dataset_formats import hold_out
 from mvcn_fast._photos.given import TeachingPhotos
 from mvcn_fast._photos.samples import Sample, abridge
 from mvcn_fast._solver.familiarity import COVERING_PHOTOS, MOST_UNSHOWN
-from mvcn_fast._solver.memory import UNLABELLED
+from mvcn_fast._solver.memory import UNLABELLED, Memory
 from mvcn_fast._solver.mvcn import Auto
+from mvcn_fast._solver.solve import solve
 from mvcn_fast._solver.typical import typical_of
 from mvcn_fast._teaching.edits import solved
 from mvcn_fast._teaching.fit import teach
 from mvcn_fast._teaching.model import AnyModel, Model
 from mvcn_fast._teaching.round import Options, Photos, Round, for_one_size
-from mvcn_fast._training.student import RARE, UNTRAINED_RATE, Course, Schedule, Student, first_alone
+from mvcn_fast._training.student import RARE, UNTRAINED_RATE, Course, Schedule, Student
+from mvcn_fast.classifier import open_predictor
 
-_FEWEST_PHOTOS, _HELD_OUT = 16, 0.1
+_FEWEST_PHOTOS, _FEWEST_COMPARED, _HELD_OUT = 16, 10, 0.1
 _VIEWS, _RATE = 30_000, 5e-3  # benchmarks/retrain.py measures these
 _FEW_FOR_A_BATCH = 320  # photos, below which batches are of 16, for more steps
 _MOST_SLIPS = 10  # unlabelled photos that the teacher may give a class which is not among them
@@ -53,7 +57,7 @@ class RetrainReport:
     accuracy_range: tuple[float, float]
     """The 95% interval of `after.overall`, for photos like these."""
     is_worse: bool
-    """Whether it lost clearly more of those photos than it won. It then replaces no model that may be better."""
+    """Whether it lost clearly more of those photos than it won. It then does not replace that model."""
     trained_on: int
     held_out: int
     epochs: int
@@ -101,11 +105,14 @@ def retrain(model: AnyModel, given: TeachingPhotos, course: Course, extractor: E
     data = zip(seen.digests([*photos, *tested]), [*labels.tolist(), *truth.tolist()], strict=True)
     student = Student(begun.model, course, epochs, list(data))
     if not (lesson := student.run.saved):
-        lesson = _from_teacher(model, replace(begun, photos=Photos(train, (), unlabelled)), tested, labels, seen)
-        teacher, features, answers = lesson.pop("teacher"), lesson.pop("features"), lesson["answers"]
-        _check_shown(classes.names, lesson["unshown"], course)
-        lesson["answers"] = student.start_from(teacher, photos, features, answers, _counts(labels, answers) < RARE)
-    student.run.extras = {name: lesson[name] for name in ("answers", "unshown", "before", "first_alone", "flattered")}
+        begun = replace(begun, photos=Photos(train, (), unlabelled))
+        teacher, before = _teacher_without(tested, model, begun, seen)
+        answers = teacher.head.logits(features := seen.features(model.backbones, photos))
+        _check_shown(classes.names, unshown := _unshown(teacher, labels, answers), course)
+        answers = student.start_from(teacher, photos, features, answers, _counts(labels, answers) < RARE)
+        flattered = torch.tensor([teacher.report.base_photos_flatter])
+        lesson = {"answers": answers, "unshown": unshown, "before": before, "flattered": flattered}
+    student.run.extras = {name: lesson[name] for name in ("answers", "unshown", "before", "flattered")}
 
     batch, rate = 16 if len(photos) < _FEW_FOR_A_BATCH else 32, _RATE if course.has_weights else UNTRAINED_RATE
     schedule = Schedule(epochs=epochs, rate=rate, batch=batch)
@@ -115,18 +122,18 @@ def retrain(model: AnyModel, given: TeachingPhotos, course: Course, extractor: E
 
     after = trained.head.logits(AFRESH.features(trained.backbones, tested)).argmax(1) == truth
     before, is_new = lesson["before"] == truth, torch.isin(truth, torch.tensor(classes.added, dtype=torch.long))
-    baselines = [(len(model.backbones), before), *[(1, lesson["first_alone"] == truth)] * bool(model.second_width)]
-    trained.stamps.worse_than = min((count for count, then in baselines if _is_worse(after, then)), default=None)
+    trained.stamps.loses_to = partial(_loses_to, held_out, after, is_worse := _is_worse(after, before), model.device)
     low, high = wilson_interval(float(after.double().mean()), len(after))
     report = RetrainReport(
-        *(_accuracy(right, is_new) for right in (before, after)),
-        (100 * low, 100 * high),
-        trained.stamps.worse_than is not None,
-        len(photos),
-        len(tested),
-        epochs,
-        [classes.names[row] for row in lesson["unshown"].nonzero()[:, 0].tolist()],
-        bool(lesson["flattered"]),
+        before=_accuracy(before, is_new),
+        after=_accuracy(after, is_new),
+        accuracy_range=(100 * low, 100 * high),
+        is_worse=is_worse,
+        trained_on=len(photos),
+        held_out=len(tested),
+        epochs=epochs,
+        unshown=[classes.names[row] for row in lesson["unshown"].nonzero()[:, 0].tolist()],
+        before_is_flattered=bool(lesson["flattered"]),
     )
     counts = Counter(sample.label for sample in taught)
     added = {name: counts[name] for name in classes.names[len(model.classes) :]}
@@ -177,9 +184,8 @@ def _divided(
     drawn = [hold_out(each, _HELD_OUT, seed).valid for each in (unknown, labelled)]
     for label, count in Counter(each.label for each in drawn[1]).items():
         if not any(each.label == label for each in held_out):
-            held_out += list({id(each): each for some in drawn for each in some if each.label == label}.values())[
-                :count
-            ]
+            candidates = {id(each): each for some in drawn for each in some if each.label == label}
+            held_out += [*candidates.values()][:count]
     out = set(seen.digests([sample.image for sample in held_out]))
     train = [sample for sample in labelled if seen.digests([sample.image])[0] not in out]
     unlabelled = [photo for photo in begun.photos.unlabelled if seen.digests([photo])[0] not in given | out]
@@ -191,35 +197,33 @@ def _divided(
     return train, held_out, unlabelled
 
 
-def _from_teacher(
-    model: Model, begun: Round, held_out: Sequence[Any], labels: Tensor, seen: _Recalling
-) -> dict[str, Any]:
-    """Add the round's photos to a model that has forgotten the held-out ones, and return what it says of them all."""
-    tested, digests = seen.features(model.backbones, held_out), torch.tensor(seen.digests(held_out))
-    if model.memory and (places := model.memory.find(tested, digests)).max() >= 0:
+def _teacher_without(held_out: Sequence[Any], model: Model, begun: Round, seen: _Recalling) -> tuple[Model, Tensor]:
+    """Forget the held-out photos, and add the round's. Return that model, and their answers in between."""
+    features, digests = seen.features(model.backbones, held_out), torch.tensor(seen.digests(held_out))
+    if model.memory and (places := model.memory.find(features, digests)).max() >= 0:
         others = ~torch.isin(torch.arange(len(model.memory.labels)), places)
-        model, begun = (
-            solved(model, model.memory.only_photos(others)),
-            replace(begun, memory=begun.memory.only_photos(others)),
-        )
-    teacher = teach(begun, Auto(), True, seen)
-    features = seen.features(model.backbones, [*(each.image for each in begun.photos.new), *begun.photos.unlabelled])
-    answers, is_unlabelled = teacher.head.logits(features), labels < 0
+        model = solved(model, model.memory.only_photos(others))
+        begun = replace(begun, memory=begun.memory.only_photos(others))
+    before = model.head.logits(features).argmax(1) if model.classes else torch.full((len(features),), UNLABELLED)
+    return teach(begun, Auto(), True, seen), before
 
-    answered = answers[is_unlabelled].argmax(1).bincount(minlength=answers.shape[1])
-    slips = min(int(is_unlabelled.sum()) / len(answered) / 5, _MOST_SLIPS)
-    stand_for_old = is_unlabelled.sum() >= COVERING_PHOTOS and not teacher.report.unchecked_base_classes
-    is_labelled = labels[~is_unlabelled].bincount(minlength=len(answered)) > 0
-    first = first_alone(teacher, features) if teacher.second_width else teacher.head
-    return {
-        "teacher": teacher,
-        "flattered": torch.tensor([teacher.report.base_photos_flatter]),
-        "features": features,
-        "answers": answers,
-        "unshown": ~is_labelled & ~((answered > slips) & stand_for_old),
-        "before": F.pad(model.head.logits(tested), (0, 1), value=-math.inf).argmax(1),
-        "first_alone": first.logits(tested[:, : first.weight.shape[1]]).argmax(1),
-    }
+
+def _unshown(teacher: Model, labels: Tensor, answers: Tensor) -> Tensor:
+    """Return for each class whether it has no labelled photo, and no more unlabelled ones than slips would give it."""
+    unshown, guesses = labels[labels >= 0].bincount(minlength=answers.shape[1]) == 0, answers[labels < 0].argmax(1)
+    if not unshown.any() or len(guesses) < COVERING_PHOTOS or not _show_old_classes(teacher.remembered()):
+        return unshown
+    return unshown & (guesses.bincount(minlength=len(unshown)) <= min(len(guesses) / len(unshown) / 5, _MOST_SLIPS))
+
+
+def _show_old_classes(memory: Memory) -> bool:
+    """Return whether clearly more unlabelled photos get an original class than new photos do by mistake."""
+    gets_old = (~memory.added[solve(memory).left_out.argmax(1)]).double()
+    unlabelled, new = gets_old[memory.labels < 0], gets_old[F.pad(memory.added, (0, 1))[memory.labels]]
+    if not len(new):
+        return True
+    error = torch.cat([unlabelled, new]).std() * math.sqrt(1 / len(unlabelled) + 1 / len(new))
+    return bool(unlabelled.mean() - new.mean() > _CLEARLY * error)
 
 
 def _counts(labels: Tensor, answers: Tensor) -> Tensor:
@@ -230,8 +234,9 @@ def _counts(labels: Tensor, answers: Tensor) -> Tensor:
 def _check_shown(names: Sequence[str], unshown: Tensor, course: Course) -> None:
     """The model's own network keeps a few such classes, by the prior. Another architecture never knew them."""
     if int(unshown.sum()) > MOST_UNSHOWN * len(names) * (course.arch is None):
+        listed = abridge([names[row] for row in unshown.nonzero()[:, 0].tolist()], 20)
         raise MVCNError(
-            f"no photo shows {abridge([names[row] for row in unshown.nonzero()[:, 0].tolist()], 20)}, which retraining "
+            f"no photo clearly shows {listed}, which retraining "
             f"would forget: give photos of each, with labels or among {COVERING_PHOTOS} or more `unlabelled` ones "
             "(--unlabelled), or remove those classes first"
         )
@@ -247,6 +252,19 @@ def _remembering(model: AnyModel, labelled: Sequence[Sample], unlabelled: Sequen
         return replace(model, typical=typical_of(middles, labels) if middles.numel() else None)
     memory = model.remembered().with_photos(features, labels, torch.tensor(seen.digests(photos)), middles=middles)
     return replace(model, memory=memory)
+
+
+def _loses_to(
+    held_out: Sequence[Sample], right: Tensor, is_worse: bool, device: torch.device, path: Path, is_earlier: bool
+) -> bool:
+    """Compare with a saved model, if possible on photos that it does not remember. An export is not unpickled."""
+    if is_earlier or path.is_file():
+        return is_worse
+    other, photos = open_predictor(path, device), [sample.image for sample in held_out]
+    theirs = torch.tensor([a.label == b.label for a, b in zip(other.answers(photos), held_out, strict=True)])
+    memory = getattr(other, "memory", None)
+    is_fair = ~torch.isin(torch.tensor(AFRESH.digests(photos)), memory.digests if memory else 0)
+    return _is_worse(right[is_fair], theirs[is_fair]) if is_fair.sum() >= _FEWEST_COMPARED else _is_worse(right, theirs)
 
 
 def _is_worse(now: Tensor, then: Tensor) -> bool:

@@ -107,7 +107,7 @@ class Student:
                 AFRESH.features(backbones_of(self._whole), photos),
             )
         elif teacher.second_width:
-            head, own = first_alone(teacher, features), features[:, : -teacher.second_width]
+            head, own = _first_alone(teacher, features), features[:, : -teacher.second_width]
             answers = floor_rare_logits(answers, head.logits(own), rare)
         else:
             head, own = teacher.head, features
@@ -150,13 +150,15 @@ def _own_network(teacher: Model) -> LabelledNetwork:
 def _other_network(teacher: Model, course: Course) -> LabelledNetwork:
     settings = replace(FROM_WEIGHTS, arch=str(course.arch), pretrained=course.has_weights, size=course.size)
     network = new_model(settings, teacher.classes.names)
-    inputs = {"preprocessing": timm_steps(timm.data.resolve_input_data_config(network)), "photo_size": None}
+    inputs = timm_steps(timm.data.resolve_input_data_config(network))
     unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, "typical": None, "text_encoder": None}
-    whole = replace(joined(teacher), network=network.to(teacher.device), **unfound | inputs)
+    whole = replace(
+        joined(teacher), network=network.to(teacher.device), preprocessing=inputs, photo_size=None, **unfound
+    )
     return with_native_network(whole.with_head_found())
 
 
-def first_alone(teacher: Model, features: Tensor) -> Head:
+def _first_alone(teacher: Model, features: Tensor) -> Head:
     """Return the head that the teacher would have without its second backbone, as sure of itself as the teacher.
 
     A less sure one would leave the student to raise the classes that the photos show, at the cost of the others.

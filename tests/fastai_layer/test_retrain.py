@@ -93,10 +93,10 @@ def test_unlabelled_photos_stand_for_the_old_classes_and_two_backbones_become_on
 @pytest.mark.parametrize(
     ("labels", "unlabelled", "message"),
     [
-        ("789", "", "no photo shows 0, 1, 2, 3, 4, 5, 6, which"),
-        ("012356789", "", "no photo shows 4, which"),
-        ("789", "012356", "no photo shows 4, which"),
-        ("789", "789", "no photo shows 0, 1, 2, 3, 4, 5, 6, which"),
+        ("789", "", "no photo clearly shows 0, 1, 2, 3, 4, 5, 6, which"),
+        ("012356789", "", "no photo clearly shows 4, which"),
+        ("789", "012356", "no photo clearly shows 4, which"),
+        ("789", "789", "no photo clearly shows 0, 1, 2, 3, 4, 5, 6, which"),
     ],
 )
 def test_it_names_the_classes_that_would_fade(labels, unlabelled, message, few):
@@ -132,13 +132,14 @@ def test_its_optimiser_takes_the_steps_of_fastais():
     torch.testing.assert_close(*results)
 
 
-def test_a_clearly_worse_model_replaces_no_other(few, monkeypatch, tmp_path):
+def test_a_clearly_worse_model_replaces_no_other(few, retrained, monkeypatch, tmp_path):
+    retrained.save(tmp_path / "unrelated")
     shutil.copytree(few.save(tmp_path / "better"), tmp_path / "copy")
     few.save(tmp_path / "better.pkl")
     monkeypatch.setattr(retraining, "_RATE", 0.5)
     ruined = retrain(tmp_path / "better", Split(first(MANY, 6), TEST[::4]), epochs=1)
     assert ruined.report.is_worse and "clearly worse" in str(ruined.report) and ruined.report.held_out == len(TEST[::4])
-    for name in ("better", "copy", "better.pkl"):
+    for name in ("better", "copy", "better.pkl", "unrelated"):
         with pytest.raises(MVCNError, match="clearly worse"):
             Classifier.load(ruined).save(tmp_path / name, overwrite=True)
     assert accuracy(tmp_path / "better") == accuracy(few)

@@ -309,7 +309,7 @@ def test_a_refusal_to_retrain_names_the_classes_that_would_fade(serve, refused, 
     page = serve()
     page.add("teach", "pink", range(20))
     page.settled()
-    with refused("no photo shows blue, green, red, .* or more unsorted ones, or remove"):
+    with refused("no photo clearly shows blue, green, red, .* or more unsorted ones, or remove"):
         page.fetch("/api/retrain", {"folder": "whole"})
 
 
