@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mvcn_fast._common.errors import MVCNError
@@ -112,7 +111,8 @@ def _shapes(*tensors: Tensor) -> str:
 
 def class_means(values: Tensor, labels: Tensor) -> Tensor:
     """Return the mean of `values` for each label from 0 on, shape (classes, width)."""
-    members = F.one_hot(labels).to(values)  # a product, since `index_add_` is not deterministic on a GPU
+    # A product, since `index_add_` is not deterministic on a GPU.
+    members = (labels[:, None] == torch.arange(int(labels.max()) + 1, device=labels.device)).to(values)
     return members.T @ values / members.sum(0)[:, None]
 
 

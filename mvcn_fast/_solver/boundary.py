@@ -9,15 +9,15 @@ from mvcn_fast._solver.constants import Constants
 from mvcn_fast._solver.memory import Memory
 
 
-def boundary_shift(memory: Memory, left_out: Tensor, c: Constants) -> Tensor:
+def boundary_shift(memory: Memory, margins: Tensor, c: Constants) -> Tensor:
     """Return what to add to every added class's score, so that they get the room that their photos need and no more.
 
     A regression that sees no old photo claims more with every new one. The new photos' left-out margins show how much.
+    `margins` holds for each photo the best added class's left-out score less the best original one's.
     """
     is_new = F.pad(memory.added & (memory.counts > 1), (0, 1))[memory.labels]  # a lone photo leaves no class behind
     if memory.added.all() or not is_new.any():
         return torch.zeros(())
-    margins = left_out[:, memory.added].amax(1) - left_out[:, ~memory.added].amax(1)
     new, old = margins[is_new], margins[F.pad(~memory.added, (0, 1))[memory.labels]]
     shares = class_shares(memory.labels[is_new])
     photos, mean = 1 / shares.square().sum(), shares @ new  # as many as would say as much, in classes of one size

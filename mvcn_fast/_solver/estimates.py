@@ -27,6 +27,7 @@ _CONFUSED = 0.5  # the shares of two classes' photos that go to the other, summe
 _FEW_CLASSES = 16  # among fewer, half of an even share is no confident denial
 _SUSPECT = 0.5  # of an even share: the probability below which a photo's own label is in doubt
 _OUTLIER = 4.45  # median absolute deviations, which are three standard deviations
+_PHOTOS = 2048  # at once
 
 Range = tuple[float, float]
 
@@ -89,31 +90,33 @@ def suspects(memory: Memory, left_out: Tensor) -> list[tuple[int, int, float]]:
 
     Each is its position in the memory, the row that it looks like, and that row's probability.
     """
-    chances, counts, labels = left_out.softmax(1), memory.counts, memory.labels.clamp_min(0)
-    is_judged, is_shown = F.pad(counts, (0, 1))[memory.labels] > 2, counts > 0
-    if not is_judged.any() or is_shown.sum() < 2:
+    counts = memory.counts
+    is_judged, shown = F.pad(counts, (0, 1))[memory.labels] > 2, counts.nonzero()[:, 0]
+    if not is_judged.any() or len(shown) < 2:
         return []
-    own = chances.gather(1, labels[:, None])[:, 0]
-    is_denied = (own * is_shown.sum().clamp_min(_FEW_CLASSES) < _SUSPECT) & is_shown[chances.argmax(1)]
-    # Among few photos a wrong label makes the whole head unsure. Its margin still stands out from the others'.
-    among_shown = left_out.masked_fill(~is_shown, -torch.inf)  # a class without photos is no place to move it to
+    # A class without photos is no place to move one to.
+    among_shown, labels = left_out[:, shown], torch.searchsorted(shown, memory.labels.clamp_min(0))
     leads, rows = margins(among_shown, labels), among_shown.argmax(1)
+    totals = torch.cat([part.logsumexp(1, keepdim=True) for part in left_out.split(_PHOTOS)])
+    own, best = (among_shown.gather(1, torch.stack([labels, rows], 1)) - totals).exp().T
+    is_denied = (own * max(len(shown), _FEW_CLASSES) < _SUSPECT) & (counts > 0)[left_out.argmax(1)]
+    # Among few photos a wrong label makes the whole head unsure. Its margin still stands out from the others'.
     usual = leads[is_judged].median()
     is_outlier = (leads < -usual / 2) & (leads < usual - _OUTLIER * (leads[is_judged] - usual).abs().median())
     order, is_suspect = own.argsort(), is_judged & (rows != labels) & (is_denied | is_outlier)
-    return [(at, int(rows[at]), float(chances[at, rows[at]])) for at in order[is_suspect[order]].tolist()]
+    return [(at, int(shown[rows[at]]), float(best[at])) for at in order[is_suspect[order]].tolist()]
 
 
 def loss_of(memory: Memory, left_out: Tensor) -> Loss:
     """Measure the original classes' loss on their labelled photos, and bound it by the unlabelled ones."""
     if memory.added.all():
         return Loss()
-    before, after, loss, ranges = _original_logits(memory), left_out.argmax(1), Loss(), []
+    after, loss, ranges = left_out.argmax(1), Loss(), []
     if (is_old := _is_old(memory)).any():
-        labels = memory.labels[is_old]
-        was_right, is_right = before[is_old].argmax(1) == labels, after[is_old] == labels
+        labels, before = memory.labels[is_old], _original_logits(memory, is_old)
+        was_right, is_right = before.argmax(1) == labels, after[is_old] == labels
         lost, gained = (float(each.float().mean()) for each in (was_right & ~is_right, is_right & ~was_right))
-        loss = Loss(100 * (lost - gained), looks_trained=_looks_trained(before[is_old], labels))
+        loss = Loss(100 * (lost - gained), looks_trained=_looks_trained(before, labels))
         if not loss.looks_trained:
             (least, most), gains = (
                 wilson_interval(share, _worth(memory, labels), _SURE_OF_LOSS) for share in (lost, gained)
@@ -122,7 +125,8 @@ def loss_of(memory: Memory, left_out: Tensor) -> Loss:
             ranges.append((lost - gained - below - _LOSS_DRIFT, lost - gained + above + _LOSS_DRIFT))
     if (is_unlabelled := memory.labels < 0).any():
         # Any photo whose answer changes may be one that is lost and, unless an added class takes it, one that is won.
-        changes, count = (before.argmax(1) != after)[is_unlabelled], int(is_unlabelled.sum())
+        changes = _original_logits(memory, is_unlabelled).argmax(1) != after[is_unlabelled]
+        count = len(changes)
         among_old = float((changes & ~memory.added[after[is_unlabelled]]).float().mean())
         loss = replace(loss, changed=100 * float(changes.float().mean()))
         ranges.append((-among_old, wilson_interval(float(changes.float().mean()), count, _SURE_OF_LOSS)[1]))
@@ -151,10 +155,9 @@ def unchecked_classes(memory: Memory, left_out: Tensor) -> int:
 def at_risk(memory: Memory, left_out: Tensor) -> dict[int, float]:
     """Return up to five original classes that lose labelled photos, worst first, with the percentage lost."""
     is_old, size = _is_old(memory), len(memory.added)
-    is_lost = is_old & (_original_logits(memory).argmax(1) == memory.labels) & (left_out.argmax(1) != memory.labels)
-    shares = memory.labels[is_lost].bincount(minlength=size) / memory.labels[is_old].bincount(minlength=size).clamp_min(
-        1
-    )
+    labels = memory.labels[is_old]
+    is_lost = (_original_logits(memory, is_old).argmax(1) == labels) & (left_out.argmax(1)[is_old] != labels)
+    shares = labels[is_lost].bincount(minlength=size) / labels.bincount(minlength=size).clamp_min(1)
     worst = shares.topk(min(5, size))
     return {row: 100 * share for row, share in zip(worst.indices.tolist(), worst.values.tolist(), strict=True) if share}
 
@@ -173,7 +176,7 @@ def within_limit(memory: Memory, solution: Solution) -> Solution:
     rooms = torch.minimum(*(_room(logits, labels, added) for logits in (seen, solution.left_out[is_old])))
     share = _vouched_share(memory, points)
     allowed = int((points / 100 if share is None else share) * len(labels))
-    needed = int((_original_logits(memory)[is_old].argmax(1) == labels).sum()) - allowed
+    needed = int((_original_logits(memory, is_old).argmax(1) == labels).sum()) - allowed
     if needed > rooms.isfinite().sum() and memory.revises_old:
         # No shift wins back the photos that revised classes take from each other.
         unrevised = replace(memory, settings=replace(memory.settings, revise_old=False))
@@ -182,7 +185,7 @@ def within_limit(memory: Memory, solution: Solution) -> Solution:
     room = float(rooms[min(needed, len(rooms)) - 1]) - 1e-3 * solution.unit if needed > 0 and len(rooms) else math.inf
     new = solution.left_out[F.pad(added, (0, 1))[memory.labels]]
     behind = new[:, ~added].amax(1) - new[:, added].amax(1) + solution.unit
-    may_rise = share is not None and not _looks_trained(_original_logits(memory)[is_old], labels)
+    may_rise = share is not None and not _looks_trained(_original_logits(memory, is_old), labels)
     shift = added * min(room, float(F.pad(behind, (0, 1)).max()) if may_rise else 0.0)
     return Solution(Head(solution.head.weight, solution.head.bias + shift), solution.left_out + shift, solution.unit)
 
@@ -212,8 +215,8 @@ def _is_old(memory: Memory) -> Tensor:
     return F.pad(~memory.added, (0, 1))[memory.labels]
 
 
-def _original_logits(memory: Memory) -> Tensor:
-    return memory.original.logits(memory.features.float()).masked_fill(memory.added, -torch.inf)
+def _original_logits(memory: Memory, photos: Tensor) -> Tensor:
+    return memory.original.logits(memory.features[photos].float()).masked_fill_(memory.added, -torch.inf)
 
 
 def _looks_trained(logits: Tensor, labels: Tensor) -> bool:

@@ -14,7 +14,7 @@ from mvcn_fast._recipes.task import Head
 
 UNLABELLED = -1
 MOST_PHOTOS = 100_000
-"""Labelled and unlabelled together. On a head of 1,000 classes, each 10,000 take about 1 GB to solve."""
+"""Labelled and unlabelled together."""
 
 _SAME_PHOTO = 6e-4  # of a feature's length: three times what half precision moves it by
 _OF_PHOTOS = ("features", "labels", "corrects", "digests", "middles")

@@ -49,9 +49,9 @@ class Placement:
         return finished.recentred(self.task.base.mean_row()).rows(slice(self.task.n_base, None))
 
     def rows(self, placed: Head | None, belief: float) -> tuple[Head, Tensor]:
-        """Return the term, and how much higher it scores each photo for having learnt from it."""
+        """Return the term, and how much higher it scores each photo on `classes` for having learnt from it."""
         memory, mean, task = self._memory, self._original.mean_row(), self.task
-        head, excess = memory.original.clone(), torch.zeros(len(memory.labels), len(memory.added))
+        head, excess = memory.original.clone(), torch.zeros(len(memory.labels), len(self.classes))
         if memory.added.all():
             return head, excess
         by_chance = self.spread * math.sqrt(2 * math.log(len(self._original.bias)))
@@ -65,7 +65,7 @@ class Placement:
         believed = torch.eye(task.n_novel) - (1 - belief) / task.n_novel
         head.weight[self.classes, : memory.own_width] += believed @ new.weight
         head.bias[self.classes] += believed @ (new.bias - usual)
-        excess[self._photos.nonzero(), self.classes] = in_sample_bias(new.weight, task) @ believed
+        excess[self._photos] = in_sample_bias(new.weight, task) @ believed
         return head, excess
 
     @cached_property

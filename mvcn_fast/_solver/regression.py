@@ -1,5 +1,6 @@
 """The solver's third term: a ridge regression from the photos' features to their classes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from mvcn_fast._solver.memory import Memory
 from mvcn_fast._solver.ridge import Ridge
 
 _GUESSES = 4  # rounds
+_COLUMNS, _PHOTOS = 64, 2048  # at once, in double precision
 _MOST_SHARED = 0.9  # or a lone class of near-identical photos would be its own centre, and only its noise be learnt
 
 
@@ -21,7 +23,7 @@ class Term(NamedTuple):
 
     head: Head
     excess: Tensor
-    """How much higher `head` scores each photo for having learnt from it, shape (photos, classes)."""
+    """How much higher `head` scores each photo for having learnt from it, shape (photos, active classes)."""
 
 
 class Fitted(NamedTuple):
@@ -35,10 +37,13 @@ class Fitted(NamedTuple):
 
 
 class Regression:
-    """On a memory whose labelled photos come first. The inverses are computed once, for any number of fits."""
+    """On a memory whose labelled photos come first. The inverses are computed once, for any number of fits.
 
-    def __init__(self, memory: Memory, constants: Constants) -> None:
-        self._memory, self._c = memory, constants
+    Scores have a column for each of the `active` rows. Those include all that have photos, or may get unlabelled ones.
+    """
+
+    def __init__(self, memory: Memory, constants: Constants, active: Tensor) -> None:
+        self._memory, self._c, self._active = memory, constants, active
         self.photos, self._columns, widths = _inputs(memory)
         """Whether it learns from each of the memory's photos."""
         self._labels = memory.labels[self.photos & (memory.labels >= 0)]
@@ -48,7 +53,7 @@ class Regression:
         self._centre, self._scale, shared = _coordinates(features[: len(classes)], classes, widths)
         # The centre holds this share of each labelled photo, and would lose it with the photo.
         self._in_centre = F.pad(shared * class_shares(self._labels), (0, len(features) - count))[:, None]
-        self._points = (features - self._centre) * self._scale
+        self._points = features.sub_(self._centre).mul_(self._scale)
 
         ridge = constants.headless_ridge if memory.added.all() else constants.ridge
         penalties = ridge * classes.bincount()[classes][:count].double()
@@ -58,42 +63,53 @@ class Regression:
             self._ridge = Ridge(self._points, penalties)
 
     def fit(self, prior: Tensor) -> Fitted:
-        """`prior` holds the other two terms for the memory's photos."""
-        known = F.one_hot(self._labels, prior.shape[1]).double()
-        targets, counts = self._with_guesses(known, prior[self.photos][len(known) :])
+        """`prior` holds the other two terms for the memory's unlabelled photos, on all classes."""
+        targets, columns = (
+            torch.zeros(len(self._points), len(self._active)),
+            torch.searchsorted(self._active, self._labels),
+        )
+        targets[torch.arange(len(columns)), columns] = 1
+        counts = self._labels.bincount(minlength=len(self._memory.added)).float()
+        if len(prior := prior[self.photos[self._memory.labels < 0]]):
+            counts = self._guess(targets, counts, prior)
         evidence, start = self._evidence(counts), self._head_start(counts)
-        term = self._term(evidence * targets, targets.any(0))
+        term = self._term(targets.mul_(evidence))
         # Left out, a photo would leave its class one photo poorer, and so with a longer head start.
-        positions, longer = self.photos.nonzero()[: len(known), 0], self._head_start((counts - 1).relu()) - start
-        term.excess[positions, self._labels] -= evidence * longer[self._labels]
+        positions, longer = self.photos.nonzero()[: len(columns), 0], self._head_start((counts - 1).relu()) - start
+        term.excess[positions, columns] -= evidence * longer[self._labels]
         return Fitted(term, evidence * start, evidence)
 
     def towards(self, scores: Tensor) -> Term:
-        """Return the regression to any `scores` of the memory's photos, shape (photos, classes)."""
-        return self._term(scores[self.photos], scores.any(0))
+        """Return the regression to any `scores` of the memory's photos, shape (photos, active classes)."""
+        return self._term(scores if self.photos.all() else scores[self.photos])
 
-    def _term(self, targets: Tensor, classes: Tensor) -> Term:
-        """Only `classes` have targets other than zero, which on a large head are few."""
-        targets, head = targets[:, classes].double(), Head(*map(torch.zeros_like, self._memory.original))
-        weights, excess = self._ridge.fit(targets), torch.zeros(len(self.photos), len(classes))
-        rows, chosen = weights.T * self._scale, classes.nonzero()[:, 0]
-        head.weight[chosen, self._columns], head.bias[chosen] = rows.float(), (-rows @ self._centre).float()
-        left_out = self._ridge.left_out(targets) + self._in_centre * self._ridge.recentring_gain(targets)
-        excess[self.photos.nonzero(), chosen] = (self._points @ weights - left_out).float()
+    def _term(self, targets: Tensor) -> Term:
+        head, excess = (
+            Head(*map(torch.zeros_like, self._memory.original)),
+            torch.zeros(len(self.photos), len(self._active)),
+        )
+        for columns in targets.any(0).nonzero()[:, 0].split(_COLUMNS):
+            weights = self._ridge.fit(part := targets[:, columns].double())
+            rows, chosen = weights.T * self._scale, self._active[columns]
+            head.weight[chosen, self._columns], head.bias[chosen] = rows.float(), (-rows @ self._centre).float()
+            left_out = self._ridge.left_out(part) + self._in_centre * self._ridge.recentring_gain(part)
+            excess[self.photos.nonzero(), columns] = (self._points @ weights - left_out).float()
         return Term(head, excess)
 
-    def _with_guesses(self, known: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """Return targets for all photos, and each class's count. An unlabelled photo takes the others' answer."""
-        targets, counts = known, known.sum(0).float()
-        if not len(prior):
-            return targets, counts
-        outputs = self._points[len(known) :] @ self._labelled_ridge.fit(known)
+    def _guess(self, targets: Tensor, labelled: Tensor, prior: Tensor) -> Tensor:
+        """Fill in the targets of the unlabelled photos with the others' answers. Return each class's count."""
+        known, counts, outputs = len(self._labels), labelled, torch.empty_like(prior)
+        parts = list(zip(targets.split(_COLUMNS, 1), outputs.split(_COLUMNS, 1), strict=True))
+        for target, output in parts:
+            output.copy_(self._points[known:] @ self._labelled_ridge.fit(target[:known].double()))
         for _ in range(_GUESSES):
-            scores = prior + self._evidence(counts) * (outputs + self._head_start(counts))
-            guesses = (self._c.sharpness * scores).softmax(1)
-            targets = torch.cat([known, guesses - guesses.mean(0)])  # or the commonest class would gain on every photo
-            counts, outputs = (known.sum(0) + guesses.sum(0)).float(), self._ridge.left_out(targets)[len(known) :]
-        return targets, counts
+            scores = outputs.add_(self._head_start(counts)).mul_(self._evidence(counts)).add_(prior)
+            guesses = targets[known:].copy_(scores.mul_(self._c.sharpness).softmax(1))
+            counts = labelled + guesses.sum(0)
+            guesses -= guesses.mean(0)  # or the commonest class would gain on every photo
+            for target, output in parts:
+                output.copy_(self._ridge.left_out(target.double())[known:])
+        return counts
 
     def _evidence(self, counts: Tensor) -> Tensor:
         """Return the score for an output of 1. It is worth more where the original classes have photos too."""
@@ -126,14 +142,14 @@ def _coordinates(features: Tensor, classes: Tensor, widths: list[int]) -> tuple[
         return features.sum(0), features.sum(0), 0.0
     shares = class_shares(classes).double()
 
-    def energy(values: Tensor) -> Tensor:
-        return (shares @ values.norm(dim=1).square()).clamp_min(1e-20)
+    def energy(parts: Iterable[Tensor]) -> Tensor:
+        return (shares @ torch.cat([part.norm(dim=1).square() for part in parts])).clamp_min(1e-20)
 
     blocks = features.split(widths, 1)
-    scale = torch.cat([(len(widths) * energy(block)).rsqrt().expand(block.shape[1]) for block in blocks])
+    scale = torch.cat([(len(widths) * energy([block])).rsqrt().expand(block.shape[1]) for block in blocks])
     shared = _shared(class_means(features, classes) * scale, len(features))
     centre = shared * (shares @ features)
-    return centre, scale * energy((features - centre) * scale).rsqrt(), shared
+    return centre, scale * energy((part - centre) * scale for part in features.split(_PHOTOS)).rsqrt(), shared
 
 
 def _shared(means: Tensor, photos: int) -> float:

@@ -1,9 +1,12 @@
 """Ridge regression in closed form, with its leave-one-out scores."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
 from torch import Tensor
+
+_AT_ONCE = 2048  # points, since a copy of them all could take gigabytes
 
 
 class Ridge:
@@ -15,9 +18,13 @@ class Ridge:
 
     def __init__(self, points: Tensor, penalties: Tensor | float = 1.0) -> None:
         self._weights = torch.as_tensor(penalties).to(points).rsqrt().expand(len(points))[:, None]
-        self._points = points * self._weights
-        self._is_wide = len(points) <= points.shape[1]
-        gram = self._points @ self._points.T if self._is_wide else self._points.T @ self._points
+        self._points, self._is_wide = points, len(points) <= points.shape[1]
+        if self._is_wide:
+            gram = (weighted := points * self._weights) @ weighted.T
+        else:
+            gram = points.new_zeros(points.shape[1], points.shape[1])
+            for part in self._weighted():
+                gram.addmm_(part.T, part)
         gram.diagonal().add_(1)
         self._root = torch.linalg.solve_triangular(
             torch.linalg.cholesky(gram), torch.eye(len(gram)).to(gram), upper=False
@@ -26,15 +33,15 @@ class Ridge:
     def fit(self, targets: Tensor) -> Tensor:
         """Return W, of shape (width, columns), for targets of shape (photos, columns)."""
         if self._is_wide:
-            return self._points.T @ self._inverse_times(targets * self._weights)
-        return self._inverse_times(self._points.T @ (targets * self._weights))
+            return self._points.T @ (self._weights * self._inverse_times(targets * self._weights))
+        return self._inverse_times(self._points.T @ (targets * self._weights**2))
 
     def left_out(self, targets: Tensor) -> Tensor:
         """Return what each point would score in a fit to all the others, shape (photos, columns)."""
         if self._is_wide:
             residuals = self._inverse_times(targets * self._weights)
         else:
-            residuals = targets * self._weights - self._points @ self.fit(targets)
+            residuals = (targets - self._points @ self.fit(targets)) * self._weights
         return targets - residuals / (self._weights * self._unexplained)
 
     def recentring_gain(self, targets: Tensor) -> Tensor:
@@ -46,7 +53,10 @@ class Ridge:
 
     def damped(self, rows: Tensor) -> Tensor:
         """Return `rows` times the inverse of (1 + XᵀX): less what lies along the points."""
-        return rows - self.fit(self._points @ rows.T / self._weights).T
+        return rows - self.fit(self._points @ rows.T).T
+
+    def _weighted(self) -> Iterator[Tensor]:
+        return map(torch.mul, self._points.split(_AT_ONCE), self._weights.split(_AT_ONCE))
 
     def _inverse_times(self, values: Tensor) -> Tensor:
         return self._root.T @ (self._root @ values)
@@ -56,4 +66,4 @@ class Ridge:
         """One less each point's leverage, as a column."""
         if self._is_wide:
             return self._root.square().sum(0)[:, None]
-        return 1 - (self._points @ self._root.T).square().sum(1, keepdim=True)
+        return 1 - torch.cat([(part @ self._root.T).square().sum(1, keepdim=True) for part in self._weighted()])

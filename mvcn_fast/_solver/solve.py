@@ -25,7 +25,7 @@ from mvcn_fast._solver.names import names_fit, unbiased_cosines
 from mvcn_fast._solver.placement import Placement
 from mvcn_fast._solver.regression import Regression, Term
 
-_CORRECTIONS = 8  # rounds
+_CORRECTIONS, _PHOTOS = 8, 2048  # rounds, and photos at once
 _LEAD = 0.3  # that a labelled photo is given, as a regression output. With less, corrections among many photos fail
 
 
@@ -53,24 +53,42 @@ class Solver:
     def solve(self, placed: Head | None = None) -> Solution:
         """`placed` is what `placement.finish` made of a training loop's head. By default MVCN's own schedule trains."""
         memory, features, c, places = self.memory, self._features, self.constants, self._order.argsort()
+        active = self._active
         if not self._is_movable.any():
             return Solution(memory.original, memory.original.logits(features)[places], 1.0)
 
         unit = self.placement.spread
         own, own_excess = self.placement.rows(placed, c.belief if memory.second_width else 1.0)
-        names, own_scores = self._names_less_caution(), own.logits(features) / unit
-        regressed, head_start, evidence = self._regression.fit(own_scores + names.logits(features))
-        change, excess = self._on_movable_rows(names, regressed, head_start, own_scores)
+        names, scores = self._names_less_caution(), self._on_active_rows(own).div_(unit)
+        unlabelled = features[int(memory.counts.sum()) :]
+        fitted = self._regression.fit(own.logits(unlabelled).div_(unit).add_(names.logits(unlabelled)))
+        change, excess = self._on_movable_rows(names, fitted.term, fitted.head_start, scores)
 
-        scores, excess = own_scores + change.logits(features), excess + own_excess / unit
-        shift = boundary_shift(memory, scores - excess, c) * memory.added
-        correction = self._correction(scores + shift, excess, _LEAD * evidence)
+        scores[:, :-1] += change.rows(active).logits(features)
+        excess[:, torch.searchsorted(active, self.placement.classes)] += own_excess / unit
+        shift = boundary_shift(memory, self._lead_of_added(scores, excess), c) * memory.added
+        scores[:, :-1] += shift[active]
+        correction = self._correction(scores, excess, _LEAD * fitted.evidence)
         bias = change.bias + correction.head.bias + shift + memory.settings.balance * memory.added
         head = Head(own.weight + unit * (change.weight + correction.head.weight), own.bias + unit * bias)
 
-        left_out = head.logits(features) - unit * (excess + correction.excess)
+        left_out = head.logits(features).index_add_(1, active, excess.add_(correction.excess), alpha=-unit)
         factor = self._calibration(left_out) if memory.added.all() else 1.0  # otherwise the original rows set it
-        return Solution(Head(factor * head.weight, factor * head.bias), factor * left_out[places], factor * unit)
+        return Solution(Head(factor * head.weight, factor * head.bias), left_out.mul_(factor)[places], factor * unit)
+
+    def _on_active_rows(self, head: Head) -> Tensor:
+        """Return the photos' logits. A last column holds the best of the other rows, which on a large head are most."""
+        others = ~torch.isin(torch.arange(len(head.bias)), self._active)
+        best = (
+            head.rows(others).top_logits(self._features)
+            if others.any()
+            else torch.full((len(self._features),), -torch.inf)
+        )
+        return torch.cat([head.rows(self._active).logits(self._features), best[:, None]], 1)
+
+    def _lead_of_added(self, scores: Tensor, excess: Tensor) -> Tensor:
+        left_out, is_added = F.pad(excess, (0, 1)).neg_().add_(scores), F.pad(self.memory.added[self._active], (0, 1))
+        return left_out.where(is_added, -torch.inf).amax(1) - left_out.where(~is_added, -torch.inf).amax(1)
 
     def _names_less_caution(self) -> Head:
         """Return term 2. Its bias also holds the added classes back, since forgetting is the worse mistake."""
@@ -84,44 +102,55 @@ class Solver:
 
     def _on_movable_rows(self, names: Head, regressed: Term, head_start: Tensor, own_scores: Tensor) -> Term:
         """Return the sum of terms 2 and 3, as zero for the frozen rows. What those would gain, the others lose."""
-        memory, moves = self.memory, self._is_movable
+        memory, moves, active = self.memory, self._is_movable, self._active
         origin = ~memory.added if moves.all() else ~moves
         shares = mean = origin / origin.sum().clamp_min(1)
         offset = mean @ head_start
         if not moves.all() and memory.is_whole.any():
-            outputs = regressed.head.logits(self._features) - regressed.excess
-            shares, constant = _pool_frozen_classes(outputs, own_scores, origin)
-            named = names.rows(origin).logits(self._features[memory.is_whole])
-            offset = offset + constant + (named.amax(1) - named.mean(1)).mean()  # the lead of the best of their names
+            outputs = F.pad(regressed.head.rows(active).logits(self._features).sub_(regressed.excess), (0, 1))
+            slope, constant = _pool_frozen_classes(outputs, own_scores, F.pad(origin[active], (0, 1), value=True))
+            # The lead of the best of their names.
+            leads = (
+                names.rows(origin).top_logits(self._features)
+                - self._features @ (mean @ names.weight)
+                - mean @ names.bias
+            )
+            shares, offset = slope * origin, offset + constant + leads[memory.is_whole].mean()
         weight, bias = (a - shares @ a + b - mean @ b for a, b in zip(regressed.head, names, strict=True))
-        excess = regressed.excess - regressed.excess @ shares[:, None]
-        return Term(Head(weight * moves[:, None], (bias + head_start - offset) * moves), excess * moves)
+        excess = regressed.excess.sub_(regressed.excess @ shares[active, None]).mul_(moves[active])
+        return Term(Head(weight * moves[:, None], (bias + head_start - offset) * moves), excess)
 
     def _correction(self, scores: Tensor, excess: Tensor, lead: Tensor) -> Term:
         """Return a regression to what each labelled photo lacks of `lead`, so that corrections take."""
-        memory, moves, lifts = self.memory, self._is_movable, torch.zeros_like(scores)
+        memory, lifts, moves = self.memory, torch.zeros_like(excess), self._is_movable[self._active]
         photos = (self._regression.photos & (memory.labels >= 0)).nonzero()[:, 0]
-        labels, scores, features = memory.labels[photos], scores[photos], self._features[photos]
-        needed = (lead - self._by_class(margins(scores - excess[photos], labels), labels)).relu()
+        labels = memory.labels[photos]
+        columns = torch.searchsorted(self._active, labels)
+        left_out = (F.pad(excess[part], (0, 1)).neg_().add_(scores[part]) for part in photos.split(_PHOTOS))
+        needed = (lead - self._by_class(torch.cat([*map(margins, left_out, columns.split(_PHOTOS))]), labels)).relu()
         # The frozen classes count as one, in a last column. Their photos can only lower the other classes.
-        frozen = F.pad(scores[:, ~moves], (0, 1), value=-torch.inf).amax(1, keepdim=True)
-        columns = torch.where(moves, moves.cumsum(0) - 1, moves.sum())[labels]
-        is_own = F.one_hot(columns, int(moves.sum()) + 1).float()
-        directions, term = is_own[:, :-1] - is_own[:, -1:], self._regression.towards(lifts)
+        movable, is_own = moves.nonzero()[:, 0], moves[columns]
+        frozen = scores.where(F.pad(~moves, (0, 1), value=True), -torch.inf).amax(1, keepdim=True)
+        merged, term = torch.where(moves, moves.cumsum(0) - 1, moves.sum())[columns], self._regression.towards(lifts)
         for _ in range(_CORRECTIONS):
-            corrected = scores[:, moves] + term.head.rows(moves).logits(features)
-            if not (lacking := (lead - margins(torch.cat([corrected, frozen], 1), columns)).relu()).any():
+            rows = term.head.rows(self._is_movable)
+            corrected = (
+                torch.cat([scores[part][:, movable] + rows.logits(self._features[part]), frozen[part]], 1)
+                for part in photos.split(_PHOTOS)
+            )
+            if not (lacking := (lead - torch.cat([*map(margins, corrected, merged.split(_PHOTOS))])).relu()).any():
                 break
-            lifts = lifts.index_put((photos[:, None], moves.nonzero()[:, 0]), lacking[:, None] * directions, True)
-            term = self._without_new_room(self._regression.towards(lifts), photos, needed)
+            lifts[photos[is_own], columns[is_own]] += lacking[is_own]
+            lifts[photos[~is_own, None], movable] -= lacking[~is_own, None]
+            term = self._without_new_room(self._regression.towards(lifts), photos, columns, needed)
         return term
 
-    def _without_new_room(self, term: Term, photos: Tensor, needed: Tensor) -> Term:
+    def _without_new_room(self, term: Term, photos: Tensor, columns: Tensor, needed: Tensor) -> Term:
         """Take back what an added class's left-out photos gain from `term`, beyond what their mean `needed` to lead."""
         labels, (weight, bias) = self.memory.labels[photos], term.head
-        excess = term.excess[photos, labels].relu()  # or more would be taken than was given, and the rounds diverge
-        gains = (self._features[photos] * weight[labels]).sum(1) + bias[labels] - excess
-        surplus = (self._by_class(gains, labels) - needed).relu()
+        excess = term.excess[photos, columns].relu()  # or more would be taken than was given, and the rounds diverge
+        products = ((self._features[part] * weight[self.memory.labels[part]]).sum(1) for part in photos.split(_PHOTOS))
+        surplus = (self._by_class(torch.cat([*products]) + bias[labels] - excess, labels) - needed).relu()
         return Term(Head(weight, bias - surplus * self._has_rivals), term.excess)
 
     def _by_class(self, values: Tensor, labels: Tensor) -> Tensor:
@@ -136,7 +165,12 @@ class Solver:
 
     @cached_property
     def _regression(self) -> Regression:
-        return Regression(self.memory, self.constants)
+        return Regression(self.memory, self.constants, self._active)
+
+    @cached_property
+    def _active(self) -> Tensor:
+        """The rows that can move, or that a photo may be of. Scores are kept for these alone, to bound the memory."""
+        return (self._is_movable | (self.memory.counts > 0) | (self.memory.labels < 0).any()).nonzero()[:, 0]
 
     @cached_property
     def _is_movable(self) -> Tensor:
@@ -158,9 +192,9 @@ class Solver:
 
 
 def _pool_frozen_classes(outputs: Tensor, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a weight for each class, and an offset, that best give the output of the one of `classes` that wins."""
-    best = outputs[:, classes].gather(1, logits[:, classes].argmax(1, keepdim=True))[:, 0]
-    total = outputs[:, classes].sum(1)
+    """Return the slope and the offset by which the sum best gives the output of the one of `classes` that wins."""
+    best = outputs.gather(1, logits.where(classes, -torch.inf).argmax(1, keepdim=True))[:, 0]
+    total = outputs @ classes.float()
     centred = total - total.mean()
     slope = ((best - best.mean()) @ centred / centred.square().sum().clamp_min(1e-12)).clamp(0, 1)
-    return slope * classes, (best - slope * total).mean()
+    return slope, (best - slope * total).mean()

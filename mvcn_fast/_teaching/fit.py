@@ -155,7 +155,8 @@ class Fit(Generic[AnyModel]):
     def _changes(self, head: Head) -> list[str]:
         """Say what became of the classes that the model had already."""
         names, (views, labels, *_) = self.round.model.classes.names, self._new
-        given, right = Counter(labels.tolist()), Counter(labels[head.logits(views[0]).argmax(1) == labels].tolist())
+        answers = torch.cat([head.logits(part).argmax(1) for part in views[0].split(2048)])
+        given, right = Counter(labels.tolist()), Counter(labels[answers == labels].tolist())
         replaced = self.round.rows_to("replace")
         return [
             *([dropped_by_replacing(self.round.model, replaced)] if replaced else []),
