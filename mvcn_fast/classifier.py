@@ -102,7 +102,7 @@ class Classifier(Model):
         recipe: str | Recipe = "auto",
         views: int | None = DEFAULT_VIEWS,
         trust_pickle: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         fn_col: int | str | None = None,
         label_col: int | str | None = None,
         folder: str | Path | None = None,
@@ -129,7 +129,7 @@ class Classifier(Model):
         - `keep_statistics`: Whether the model remembers its photos' features. It does until you switch that off.
         - `recipe`: `"auto"`, or for comparison `"paper"`, `"plain"` or a `Recipe`.
         - `views`: For those others, the passes over each photo: once plain, then augmented. None augments afresh.
-        - `seed`: Fixes the recipe's random draws.
+        - `seed`: Fixes the recipe's random draws. It lasts through later changes, and is 0 at first.
         - `fn_col`, `label_col`: The columns of a table as `data`, where those of its files and labels are not clear.
         - `folder`: Where that table's file names start from; by default its own folder.
         - `encoding`: That of a CSV file which is not UTF-8, such as "cp1252" or "utf-16".

@@ -14,6 +14,7 @@ from tiny_models import TO_TENSOR, layers
 
 from mvcn_fast import Classifier
 from mvcn_fast._backbones.classes import photo_counts
+from mvcn_fast._teaching import edits
 
 ORIGINAL = ["ash", "beech", "cedar", "damson"]
 pytestmark = pytest.mark.filterwarnings("ignore:Replacing drops", "ignore:This model cannot tell")
@@ -101,10 +102,10 @@ class Life:
 
     def merge_original(self):
         first, second = self.rng.sample(self.original, 2)
-        self.base = self.base.merge([second], into=first)
+        self.base = edits.merge(self.base, [second], first, is_checked=False)
         if photos := self.photos.pop(first, []) + self.photos.pop(second, []):
             self.photos[first] = photos
-        return self.model.merge([second], into=first)
+        return edits.merge(self.model, [second], first, is_checked=False)
 
     def remove_original(self):
         self.base = self.base.remove(name := self.rng.choice(self.original))

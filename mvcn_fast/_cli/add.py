@@ -49,7 +49,9 @@ def add(
     described: ModelOptions,
     overwrite: options.Overwrite = False,
     device: options.Device = None,
-    seed: options.Seed = 0,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, help="Fixes every random draw. By default the model's last, or 0.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Add the classes in IMAGES to the model BASE, and report how it went."""

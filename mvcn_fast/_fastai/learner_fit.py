@@ -80,7 +80,7 @@ def _training_set(learn: Learner, state: LearnerRound, views: int | None) -> tup
     if cache := find_callback(learn, FeatureCache):
         found = cache.support(state.whole, views)
     else:
-        found = features_of(state.whole, learn.dls.train, views or DEFAULT_VIEWS, state.begun.options.seed)
+        found = features_of(state.whole, learn.dls.train, views or DEFAULT_VIEWS, state.begun.seed)
     features, labels, middles = (part.cpu() for part in found)
     sources = [] if isinstance(state.whole.preprocessing, NoPhotos) else sources_of(learn.dls)
     sources = sources if labels.shape == (len(sources),) else []

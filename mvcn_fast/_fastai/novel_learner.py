@@ -58,7 +58,7 @@ def novel_learner(
     bs: int = 64,
     num_workers: int | None = None,
     device: Device = None,
-    seed: int = 0,
+    seed: int | None = None,
     **learner_options: Any,
 ) -> Learner:
     """A Learner on a copy of `base`, with a frozen backbone and a row for each class in `data`.
@@ -81,7 +81,7 @@ def novel_learner(
     - `skip_unreadable`: Leave out unreadable images with a warning.
     - `bs`: The batch size.
     - `num_workers`: Processes that read images; by default none on a CPU.
-    - `seed`: Fixes the cached views and the recipe's random draws.
+    - `seed`: Fixes the cached views and the recipe's random draws. By default the model's last one, or 0.
     - `learner_options`: For `Learner`, such as `metrics` or `opt_func`.
     """
     if augment is not None and not callable(augment):

@@ -65,7 +65,7 @@ def learner_for_round(
     whole = carried(learn)
     assert whole is not None
     learn._mvcn_round = LearnerRound(on_network(begun, whole), whole, is_ours=True)
-    return learn.add_cbs([FrozenBackbone(), *([] if views is None else [FeatureCache(views, begun.options.seed)])])
+    return learn.add_cbs([FrozenBackbone(), *([] if views is None else [FeatureCache(views, begun.seed)])])
 
 
 def fit_on_own_schedule(learn: Learner, recipe: Recipe, keep_statistics: bool | None) -> None:
@@ -81,7 +81,7 @@ def fit_on_own_schedule(learn: Learner, recipe: Recipe, keep_statistics: bool | 
     usual = learn.opt_func, learn.wd_bn_bias
     learn.opt_func, learn.wd_bn_bias = partial(SGD, mom=momentum, decouple_wd=False), True
     try:
-        with learn.no_logging(), learn.no_bar(), no_random(fit.round.options.seed):
+        with learn.no_logging(), learn.no_bar(), no_random(fit.round.seed):
             learn.fit(steps, lr, weight_decay, cbs=callbacks, reset_opt=True)
     finally:
         learn.opt_func, learn.wd_bn_bias, learn.opt = *usual, None

@@ -7,16 +7,17 @@ import torch
 
 from mvcn_fast._backbones.classes import Change, Classes
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._photos.samples import clean_label, is_garbled
+from mvcn_fast._photos.samples import abridge, clean_label, is_garbled
 from mvcn_fast._solver.estimates import within_limit
 from mvcn_fast._solver.memory import Memory
 from mvcn_fast._solver.merging import merged
 from mvcn_fast._solver.solve import solve
 from mvcn_fast._teaching.class_texts import with_names
-from mvcn_fast._teaching.model import AnyModel
+from mvcn_fast._teaching.model import AnyModel, Model
 from mvcn_fast._teaching.second_backbone import without_second_backbone
 
 Names = str | Iterable[str]
+_TO_MERGE, _MOST_LOST = 5, 0.05  # the photos of each original class, and the share of them that a merge may lose
 
 
 def remove(base: AnyModel, names: Names) -> AnyModel:
@@ -52,8 +53,11 @@ def rename(base: AnyModel, renamed: Mapping[str, str]) -> AnyModel:
     return solved(result, result.memory.without_names(reworded))
 
 
-def merge(base: AnyModel, names: Names, into: str) -> AnyModel:
-    """The merged class takes the row of `into`, if the model has that, and else that of the first of them."""
+def merge(base: AnyModel, names: Names, into: str, is_checked: bool = True) -> AnyModel:
+    """The merged class takes the row of `into`, if the model has that, and else that of the first of them.
+
+    Without `is_checked` it may lose photos of original classes. That is for replaying a merge that a workspace stores.
+    """
     base, into = base.changed(), _checked_name(into)
     known = _rows(base.classes, [into]) if base.classes.rows(into) else []
     rows = list(dict.fromkeys([*known, *_rows(base.classes, names)]))
@@ -70,9 +74,36 @@ def merge(base: AnyModel, names: Names, into: str) -> AnyModel:
             classes, descriptions={row: text for row, text in classes.descriptions.items() if row != target}
         )
     classes = classes.aliased(others, target).only(kept).renamed({kept.index(target): name})
-    memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target])
+    originals = [row for row in rows if not base.remembered().added[row]] if is_checked and len(kept) > 1 else []
+    _check_photos_of(base, originals)
+    memory = _with_one_class(base.remembered(), rows).without_names([] if known else [target]).only_classes(kept)
     change = Change("merge", {base.classes.names[row]: 0 for row in rows}, name)
-    return solved(replace(base, classes=classes, history=(*base.history, change)), memory.only_classes(kept))
+    result = solved(replace(base, classes=classes, history=(*base.history, change)), memory)
+    if originals and result.memory is not None:
+        _check_kept(base.remembered(), rows, result.memory, kept.index(target), name)
+    return result
+
+
+def _check_photos_of(base: Model, originals: Sequence[int]) -> None:
+    """One row cannot be the higher of two original ones. Only photos can fit it, and show that it holds."""
+    counts = base.remembered().counts
+    if originals[1:] and (lacking := [base.classes.names[row] for row in originals if counts[row] < _TO_MERGE]):
+        raise MVCNError(
+            f"a merge of original classes can lose their photos, so it needs {_TO_MERGE} or more of each: first add "
+            f"photos of {abridge(lacking)} with `extend=True` or `--extend`"
+        )
+
+
+def _check_kept(before: Memory, rows: Sequence[int], after: Memory, row: int, name: str) -> None:
+    """Compare the merged classes' photos, each scored by a head that did not learn from it."""
+    parts = torch.tensor(rows)
+    then = torch.isin(solve(before).left_out.argmax(1)[torch.isin(before.labels, parts)], parts).double()
+    now = (solve(after).left_out.argmax(1)[after.labels == row] == row).double()
+    if then.sum() - now.sum() > max(_MOST_LOST * len(then), 1):
+        raise MVCNError(
+            f"as one class, {name} would get {now.mean():.0%} of its photos, where its parts get {then.mean():.0%}: "
+            "add more photos of them first, or keep them apart"
+        )
 
 
 def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
@@ -86,19 +117,16 @@ def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
 
 
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
-    """Give the first of `rows` the photos of them all, and one row in place of theirs unless all are added ones."""
+    """Give the first of `rows` the photos of them all, which correct one row in place of the original ones."""
     target, members = rows[0], torch.tensor(rows)
     labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
     if memory.added[members].all():
         return replace(memory, labels=labels)
-    head, added = memory.original.clone(), memory.added.clone()
-    if len(joining := members[added[members]]):
-        head.weight[joining], head.bias[joining] = solve(memory).head.rows(joining)
-    used = (~added).index_fill(0, members, True).nonzero()[:, 0]
-    row = merged(head.rows(used), torch.searchsorted(used, members))
-    head.weight[target], head.bias[target], added[target] = row.weight[0], row.bias[0], False
-    corrects = memory.corrects | torch.isin(memory.labels, joining)
-    return replace(memory, original=head, added=added, labels=labels, corrects=corrects)
+    head, added = memory.original.clone(), memory.added.index_fill(0, members[:1], False)
+    originals, used = members[~memory.added[members]], (~memory.added).nonzero()[:, 0]
+    row = merged(head.rows(used), torch.searchsorted(used, originals)) if len(originals) > 1 else head.rows(originals)
+    head.weight[target], head.bias[target] = row.weight[0], row.bias[0]
+    return replace(memory, original=head, added=added, labels=labels, corrects=memory.corrects | (labels == target))
 
 
 def _without(base: AnyModel, rows: Sequence[int]) -> AnyModel:

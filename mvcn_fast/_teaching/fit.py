@@ -148,7 +148,7 @@ class Fit(Generic[AnyModel]):
             self.before.rows(slice(self.n_base)),
             views[:, labels >= 0],
             labels[labels >= 0],
-            self.round.options.seed,
+            self.round.seed,
             *base_data,
         )
 

@@ -35,7 +35,7 @@ class Options:
     descriptions: Mapping[str, str] | None = None
     revise_old: bool | None = None
     use_names: bool | None = None
-    seed: int = 0
+    seed: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +138,10 @@ class Round(Generic[AnyModel]):
         return cls(
             model.changed(classes=classes, memory=None), memory.with_classes(count, rows), {"add": rows}, Options()
         )
+
+    @property
+    def seed(self) -> int:
+        return self.memory.settings.seed if self.options.seed is None else self.options.seed
 
     def rows_to(self, *actions: str) -> list[int]:
         return sorted(row for action in actions for row in self.rows.get(action, ()))

@@ -10,9 +10,13 @@ pytest.importorskip("transformers")
 
 from colours import COLOURS, photo, write_photos
 from learnable import flat, with_trained_head
+from PIL import Image
 from tiny_models import KINDS, OLD, timm_model
+from torch import nn
+from torchvision.transforms import ToTensor
 
 from mvcn_fast import (
+    Classifier,
     MVCNCallback,
     MVCNError,
     add_classes,
@@ -27,6 +31,7 @@ from mvcn_fast import (
     save_classifier,
 )
 from mvcn_fast._fastai.view import carried, network_of
+from mvcn_fast._teaching import edits
 
 PHOTOS = [photo(name, 99) for name in COLOURS]
 
@@ -111,18 +116,17 @@ def test_a_renamed_class_keeps_its_statistics_and_history(digits, digit_folders,
 
 def test_wordnet_ids_follow_their_classes(colours):
     kept = keep_classes("test_resnet", ["tench", "n01443537", "crane (n02012849)"], pretrained=False)
-    classes = carried(
-        rename_classes(merge_classes(kept, ["goldfish", "tench"], into="fish"), {"crane": "bird"})
-    ).classes
+    merged = edits.merge(Classifier.load(kept), ["goldfish", "tench"], "fish", is_checked=False)
+    classes = merged.rename({"crane": "bird"}).classes
     assert classes.names == ["fish", "bird"]
     assert classes.row_of(["n01440764", "n01443537", "n02012849"]) == {"n01440764": 0, "n01443537": 0, "n02012849": 1}
 
 
 @pytest.mark.parametrize("is_grown", [False, True])
 def test_a_merged_class_takes_the_photos_of_its_parts(digit_model, digit_folders, tmp_path, is_grown):
-    model, after = load_classifier(digit_model), []
-    if is_grown:  # with old photos, or the added classes would only guess where the old ones end
-        model = add_classes(model, digit_folders / "novel/train", base_data=digit_folders / "base/train", views=1)
+    model, after = add_classes(digit_model, digit_folders / "base/train", extend=True), []
+    if is_grown:
+        model = add_classes(model, digit_folders / "novel/train")
     for part, into in ["53", "01", "23", "46"]:
         merged = merge_classes(model, [part, into], into=into)
         assert list(merged.dls.vocab) == [name for name in model.dls.vocab if name != part]
@@ -141,11 +145,45 @@ def test_an_added_class_merged_into_an_original_one_corrects_it(digits, digit_fo
     assert nines.all() and threes.mean() > 0.8
 
 
-def test_a_merge_of_original_classes_lasts_through_later_changes(digits, digit_model, digit_folders):
-    before = add_classes(merge_classes(digit_model, ["5", "3"], into="odd"), digit_folders / "novel/train")
-    after = merge_classes(digits, ["5", "3"], into="odd")
-    assert list(before.dls.vocab) == list(after.dls.vocab)
-    torch.testing.assert_close(tuple(head(before)), tuple(head(after)), atol=1e-3, rtol=1e-3)
+def test_a_merge_of_original_classes_lasts_through_later_changes(digit_model, digit_folders):
+    shown, new = (
+        Classifier.load(digit_model).add(digit_folders / "base/train", extend=True),
+        digit_folders / "novel/train",
+    )
+    before, after = shown.merge(["5", "3"], into="odd").add(new), shown.add(new).merge(["5", "3"], into="odd")
+    assert before.classes == after.classes
+    torch.testing.assert_close(tuple(before.head), tuple(after.head), atol=1e-3, rtol=1e-3)
+
+
+def test_a_merge_of_original_classes_is_refused_without_photos_of_each(digit_model, digit_folders):
+    model = Classifier.load(digit_model).add({"3": sorted((digit_folders / "base/train/3").iterdir())}, extend=True)
+    with pytest.raises(MVCNError, match="first add photos of 5 with"):
+        model.merge(["5", "3"], into="odd")
+
+
+def test_a_merge_that_one_row_cannot_hold_is_refused():
+    """Dark and light photos lie on either side of the grey ones."""
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    network[2].weight.data, network[2].bias.data = (
+        torch.tensor([[-9.0], [0], [9]]).repeat(1, 3),
+        torch.tensor([9.0, 0, -18]),
+    )
+    photos = {
+        name: [Image.new("RGB", (4, 4), (level + step,) * 3) for step in range(8)]
+        for name, level in {"dark": 30, "grey": 124, "light": 220}.items()
+    }
+    model = Classifier.load(network, vocab=list(photos), transform=ToTensor()).add(photos, extend=True)
+    with pytest.raises(MVCNError, match="where its parts get 100%"):
+        model.merge(["dark", "light"], into="not grey")
+
+
+def test_the_seed_lasts_and_remembered_old_photos_serve_a_limit(digit_model, digit_folders, mvcn, tmp_path):
+    photos = {name: sorted((digit_folders / "novel/train" / name).iterdir()) for name in "789"}
+    model = Classifier.load(digit_model).add({"7": photos["7"]}, base_data=digit_folders / "base/valid", seed=5)
+    shutil.copytree(digit_folders / "novel/train/8", tmp_path / "more/8")
+    mvcn("add", model.save(tmp_path / "first"), tmp_path / "more", "-o", tmp_path / "second", "--max-forgetting", 1)
+    later = Classifier.load(add_classes(tmp_path / "second", {"9": photos["9"]}, max_forgetting=2))
+    assert (later.memory.settings.seed, later.memory.settings.max_forgetting) == (5, 2)
 
 
 @pytest.mark.parametrize(

@@ -74,12 +74,12 @@ def test_the_commands_and_the_saved_folder_give_the_model_of_the_page(
     page.drop("teach", {"copy.bmp": copy.getvalue()}, ODD_NAMES[0])
     add_unsorted(page)
     page.step("rename", classes=["red"], name="--help")
-    page.step("merge", classes=["blue", "green"], name="-cool")
+    page.step("remove", classes=["green"])
     page.step("second_backbone", on=with_second)
     assert any("pink 0.png" in text and "copy.bmp" in text for text in page.view("see")["report"]["cautions"])
 
     commands, output = run_commands(page, mvcn)
-    assert [words[1] for words in commands] == ["rename", "merge", "add"]
+    assert [words[1] for words in commands] == ["rename", "remove", "add"]
     assert any("--second-backbone" in word for word in commands[-1]) == with_second
     check_same(page, output)
     check_same(page, page.fetch("/api/save", {"folder": "saved"})["saved"])

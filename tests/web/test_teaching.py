@@ -111,7 +111,10 @@ def test_edits_of_old_and_new_classes(serve, refused):
     with refused("blank or garbled"):
         page.step("name", name="a\x00b")
     page.step("merge", classes=["pink", "white"], name="pale")
-    page.step("merge", classes=["red", "green"], name="warm")
+    with refused("merging old classes can lose their photos"):
+        page.step("merge", classes=["red", "green"], name="warm")
+    page.step("remove", classes=["green"])
+    page.step("rename", classes=["red"], name="warm")
     assert page.overview()["names"] == ["blue", "warm", "pale"]
     assert {name: len(photos) for name, photos in page.photos().items()} == {"pale": 4, "warm": 1}
     page.step("remove", classes=["pale", "blue"])

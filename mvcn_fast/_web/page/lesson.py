@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mvcn_fast._backbones.classes import Classes
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._photos.samples import clean_label, is_garbled
+from mvcn_fast._teaching.edits import merge
 from mvcn_fast._web.page.workspace import EDITS, Entry
 from mvcn_fast.classifier import Classifier
 
@@ -62,6 +63,19 @@ class Lesson:
         for entry in entries:
             lesson._apply(entry)
         return lesson
+
+    def check_merge(self, entry: Entry) -> None:
+        """Refuse a new step that would lose the photos of old classes. A stored one is replayed as it is."""
+        meant = self.base.classes.rows
+        rows = dict.fromkeys(row for name in (entry.name, *entry.classes) for row in meant(name)[:1])
+        if entry.action == "merge" and len(rows) > 1:
+            try:
+                self.base.merge([self.base.classes.names[row] for row in rows], entry.name)
+            except MVCNError as error:
+                raise MVCNError(
+                    "merging old classes can lose their photos: teach five photos or more of each, save the model, "
+                    "and merge them in that one, which checks on those photos"
+                ) from error
 
     def _apply(self, entry: Entry) -> None:
         if entry.action in EDITS:
@@ -126,7 +140,9 @@ class Lesson:
 def _edited(base: Classifier, edit: Entry) -> Classifier:
     if edit.action == "rename":
         return base.rename({edit.classes[0]: edit.name})
-    return base.merge(edit.classes, edit.name) if edit.action == "merge" else base.remove(edit.classes)
+    return (
+        merge(base, edit.classes, edit.name, is_checked=False) if edit.action == "merge" else base.remove(edit.classes)
+    )
 
 
 def _checked(name: str) -> str:

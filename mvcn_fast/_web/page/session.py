@@ -40,6 +40,8 @@ class Session:
             if step in self.workspace.journal.undone:
                 raise MVCNError("adding these photos has been undone")
             lesson = self.lesson.after(entries := [self._with_likely_photos(entry) for entry in entries])
+            for entry in entries:
+                self.lesson.check_merge(entry)
             self.workspace.journal.append(step := step or new_step(), entries)
             self._adopt(lesson)
             return step
