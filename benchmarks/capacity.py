@@ -6,6 +6,7 @@ It measures half of PHOTOS and all of them, 12,000 by default, and extends that 
 """
 
 import multiprocessing
+import os
 import re
 import sys
 from pathlib import Path
@@ -25,7 +26,7 @@ from mvcn_fast._teaching.round import Options, Round
 from mvcn_fast.recipes import Auto
 
 CLASSES, WIDTH, MIDDLE, NEW = 1000, 2048, 768, 20
-RECORDED = {"new classes": 0, "every class": 0, "unlabelled": 0}  # GB at the limit
+RECORDED = {"new classes": 6.2, "every class": 7.4, "unlabelled": 6.4}  # GB at the limit
 CENTRES = torch.randn(CLASSES + NEW, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
@@ -57,6 +58,7 @@ def peak(case, count):
 
 if __name__ == "__main__":
     most = int(sys.argv[1]) if sys.argv[1:] else 12_000
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "1000000"  # so that arrays go back to the system, as the larger ones would
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for case, recorded in RECORDED.items():
             low, high = (pool.apply(peak, (case, count)) for count in (most // 2, most))

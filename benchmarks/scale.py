@@ -22,7 +22,7 @@ from mvcn_fast import Classifier
 FEW, MANY, CLASSES, SIDE = 1_000, 10_000, 20, 64
 TIME_RATIO = 12
 # By command: the recorded ratio of the times, and the recorded and the allowed growth of the peak in MB.
-RECORDED = {"add": (9.0, 536, 269), "predict": (8.6, 10, 48)}
+RECORDED = {"add": (9.0, 218, 269), "predict": (8.6, 10, 48)}
 
 CHILD = """
 import contextlib, json, os, re, sys, time

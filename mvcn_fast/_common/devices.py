@@ -1,10 +1,12 @@
 """What the work runs on: a device, and the processes that feed it."""
 
+import math
 import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
@@ -35,6 +37,13 @@ def choose_device(device: Device) -> torch.device:
 def gpu_names() -> list[str]:
     nvidia = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return nvidia + ["Apple GPU (mps)"] * torch.backends.mps.is_available()
+
+
+def memory_limit() -> float:
+    """Return the bytes of main memory, or a container's share of them. Windows does not tell."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    share = file.read_text().strip() if (file := Path("/sys/fs/cgroup/memory.max")).is_file() else ""
+    return min(physical, int(share)) if share.isdecimal() else physical
 
 
 def workers_fork() -> bool:

@@ -17,6 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mvcn_fast._common.devices import memory_limit
+from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._recipes.task import Head, margins
 from mvcn_fast._solver.boundary import boundary_shift
 from mvcn_fast._solver.constants import SHIPPED, Constants
@@ -40,6 +42,16 @@ class Solution(NamedTuple):
 def solve(memory: Memory) -> Solution:
     """Return the head for `memory`. It depends on what the memory holds, and not on how that came to be there."""
     return Solver(memory).solve()
+
+
+def check_fits(photos: int, width: int, classes: int, active: int) -> None:
+    """Refuse a solve that would run out of memory. The bytes are those that benchmarks/capacity.py finds."""
+    needed = 1e9 + photos * (6000 + 18 * width + 8 * classes + 13 * active) + 32 * min(photos, width) ** 2
+    if needed > (limit := memory_limit()):
+        raise MVCNError(
+            f"{photos:,} photos on a head of {classes:,} classes take about {needed / 1e9:.1f} GB of memory, and this "
+            f"machine has {limit / 1e9:.1f} GB: give fewer photos, or first remove classes that you do not need"
+        )
 
 
 class Solver:

@@ -117,15 +117,17 @@ def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
 
 
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
-    """Give the first of `rows` the photos of them all, which correct one row in place of the original ones."""
+    """Give the first of `rows` the photos of them all, which correct one row in place of theirs unless all are added."""
     target, members = rows[0], torch.tensor(rows)
     labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
     if memory.added[members].all():
         return replace(memory, labels=labels)
-    head, added = memory.original.clone(), memory.added.index_fill(0, members[:1], False)
-    originals, used = members[~memory.added[members]], (~memory.added).nonzero()[:, 0]
-    row = merged(head.rows(used), torch.searchsorted(used, originals)) if len(originals) > 1 else head.rows(originals)
-    head.weight[target], head.bias[target] = row.weight[0], row.bias[0]
+    head, added = memory.original.clone(), memory.added.clone()
+    if len(joining := members[added[members]]):
+        head.weight[joining], head.bias[joining] = solve(memory).head.rows(joining)
+    used = (~added).index_fill(0, members, True).nonzero()[:, 0]
+    row = merged(head.rows(used), torch.searchsorted(used, members))
+    head.weight[target], head.bias[target], added[target] = row.weight[0], row.bias[0], False
     return replace(memory, original=head, added=added, labels=labels, corrects=memory.corrects | (labels == target))
 
 

@@ -20,6 +20,7 @@ from mvcn_fast._photos.given import TeachingPhotos
 from mvcn_fast._photos.images import open_image
 from mvcn_fast._photos.samples import Sample, abridge, clean_label
 from mvcn_fast._solver.memory import UNLABELLED, Memory, check_photo_count
+from mvcn_fast._solver.solve import check_fits
 from mvcn_fast._teaching.class_texts import reads_names
 from mvcn_fast._teaching.model import AnyModel, Model
 from mvcn_fast._teaching.preprocessing_check import check_assumed_preprocessing
@@ -156,7 +157,11 @@ class Round(Generic[AnyModel]):
             raise MVCNError("`base_data` holds no image of an old class")
         # Before any is decoded. The memory may have the photos of known classes already.
         unseen = sum(sample.label in made for sample in new)
-        check_photo_count(unseen + max(len(self.memory.labels), len(new) - unseen + len(old) + len(unlabelled)))
+        memory, shown = self.memory, {sample.label for sample in (*new, *old)}
+        check_photo_count(count := unseen + max(len(memory.labels), len(new) - unseen + len(old) + len(unlabelled)))
+        concerns_all = unlabelled or memory.revises_old or (memory.labels < 0).any()
+        active = len(classes) if concerns_all else max(len(shown), int(memory.counts.count_nonzero()))
+        check_fits(count, memory.features.shape[1], len(classes), active)
         kept, copies = without_duplicates([*new, *old], extractor.digests([each.image for each in (*new, *old)]))
         new, old = [new[at] for at in kept if at < len(new)], [old[at - len(new)] for at in kept if at >= len(new)]
         distinct = {digest or str(at): at for at, digest in enumerate(extractor.digests(unlabelled))}
