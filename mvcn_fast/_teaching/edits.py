@@ -117,7 +117,7 @@ def with_names_setting(base: AnyModel, use_names: bool | None) -> AnyModel:
 
 
 def _with_one_class(memory: Memory, rows: Sequence[int]) -> Memory:
-    """Give the first of `rows` the photos of them all, which correct one row in place of theirs unless all are added."""
+    """Give the first of `rows` the photos of them all. Unless all are added, one row replaces theirs."""
     target, members = rows[0], torch.tensor(rows)
     labels = torch.where(torch.isin(memory.labels, members), target, memory.labels)
     if memory.added[members].all():
