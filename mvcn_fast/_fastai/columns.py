@@ -36,7 +36,7 @@ class Columns:
         if photo := next((cell for cell in map(cell_text, row) if isinstance(cell, InMemory)), None):
             return cropped(open_image(photo.photo), box) if (box := _box(row)) else photo.photo
         usual = [cell for column in self.files if (cell := _cell(row, column)) is not None]
-        cells = [*usual, *(cell_text(cell) + suffix for cell in usual for suffix in self.suffixes), *row]
+        cells = [*usual, *(cell_text(cell) + suffix for cell in usual for suffix in self.suffixes), *row, row.name]
         paths = (Path(before, cell_text(cell) + after) for cell in cells for before, after in (*self.affixes, ("", "")))
         if (path := next(filter(os.path.isfile, paths), None)) is None:
             raise MVCNError(

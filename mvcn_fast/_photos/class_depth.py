@@ -12,7 +12,7 @@ from mvcn_fast._photos.walking import is_generic
 Place = tuple[str, ...]  # the folders on the way down to a photo
 
 _MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
-_DATE = re.compile(rf"(19|20)\d\d(\d{{4}})?(\D|$)|({_MONTHS})[\W_\d]*$", re.IGNORECASE)
+_DATE = re.compile(rf"\d{{4}}-\d\d(-\d\d)?|({_MONTHS})[\W_\d]*", re.IGNORECASE)
 
 
 def class_of(place: Place, depth: int) -> str:
@@ -37,7 +37,8 @@ def choose_depth(places: Collection[Place], source: str, *, may_refuse: bool) ->
     if depth == 1 and fork and not is_merging:
         return 1
     readings = _readings(places, range(1, deepest + 1))
-    if is_merging and may_refuse and _look_like_classes(below.values()):
+    are_dates = depth > 1 and all(_DATE.fullmatch(place[-1]) for place in below)  # one class's days, or classes?
+    if may_refuse and (are_dates or (is_merging and _look_like_classes(below.values()))):
         raise MVCNError(f"Cannot tell which folders in {source} are the classes: {readings}. Pass the one you mean.")
     warnings.warn(f"Took the classes in {source} from depth {depth}: {readings}.", stacklevel=2)
     return depth
@@ -56,8 +57,8 @@ def warn_of_namesakes(places: Collection[Place], depth: int) -> None:
 
 
 def _without_batches(place: Place) -> Place:
-    """`rose/2024/may`, `rose/images` and `rose/rose` name nothing but roses."""
-    while len(place) > 1 and (_DATE.match(place[-1]) or is_generic(place[-1]) or place[-1] == place[-2]):
+    """`rose/images` and `rose/rose` name nothing but roses."""
+    while len(place) > 1 and (is_generic(place[-1]) or place[-1] == place[-2]):
         place = place[:-1]
     return place
 

@@ -8,11 +8,14 @@ from typing import Any
 
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._photos.class_depth import Place, choose_depth, class_of, warn_of_namesakes
-from mvcn_fast._photos.label_files import read_label_files
+from mvcn_fast._photos.held_out_lists import set_apart
+from mvcn_fast._photos.label_files import LabelFiles
+from mvcn_fast._photos.masks import without_masks
 from mvcn_fast._photos.samples import Crop, Listing, ReadingOptions, abridge, clean_label, is_garbled, quoted
 from mvcn_fast._photos.walking import (
     MAX_DEPTH,
     Role,
+    all_files,
     contents,
     ends_generically,
     has_images,
@@ -48,15 +51,16 @@ def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
     Without `options` the user cannot choose a depth, so a doubt about it is only a warning.
     """
     reading = options or ReadingOptions()
-    listing = read_label_files(root, reading, folders_first=not options or bool(reading.class_depth))
+    files = LabelFiles(root, reading)
+    listing = files.read(folders_first=not options or bool(reading.class_depth))
     is_listed = bool(listing.train or listing.valid or listing.mistakes)
     inner = _unwrapped(root)
     roles = _roles(inner)
     if is_listed:  # a part that no table speaks of may have class folders
-        files = (
+        paths = (
             Path(sample.image) for sample in listing.train + listing.valid if isinstance(sample.image, os.PathLike)
         )
-        listed = {above for folder in {file.parent for file in files} for above in (folder, *folder.parents)}
+        listed = {above for folder in {file.parent for file in paths} for above in (folder, *folder.parents)}
         unlisted = {} if _others(roles) else {folder: role for folder, role in roles.items() if folder not in listed}
         parts = {part: is_valid for part, is_valid in _parts(listing, unlisted, reading).items() if holds_classes(part)}
     elif _is_split(roles):
@@ -80,6 +84,8 @@ def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
         and not (listing.train_labels or listing.mistakes or listing.loose)
     ):
         listing.mistakes.append("The training folder is empty: put a folder of photos for each class in it.")
+    if options:  # the paper's data sets fix their own parts
+        set_apart(listing, files)
     return listing
 
 
@@ -164,9 +170,9 @@ def _photos_by_place(listing: Listing, parent: Path) -> dict[Place, list[Path]]:
         )
         return {}
     photos: dict[Place, list[Path]] = {}
-    for folder in folders:
-        for photo in walk(folder, {identity(parent), identity(listing.root)}):
-            photos.setdefault(photo.parts[len(parent.parts) : -1], []).append(photo)
+    found = (photo for folder in folders for photo in walk(folder, {identity(parent), identity(listing.root)}))
+    for photo in without_masks(found):
+        photos.setdefault(photo.parts[len(parent.parts) : -1], []).append(photo)
     return photos
 
 
@@ -180,7 +186,7 @@ def _add_classes(
         for group in groups
         for folder in subfolders(parent.joinpath(*group))
         # fastai keeps its checkpoints beside the data.
-        if len(group) == depth - 1 and folder.name != "models" and not has_images(folder)
+        if len(group) == depth - 1 and folder.name != "models" and not has_images(folder) and not _holds_lists(folder)
     }
     garbled = set()
     for place, paths in (photos | empty).items():
@@ -191,6 +197,10 @@ def _add_classes(
             garbled.add(quoted(name))
     if garbled:
         listing.mistakes.append(f"A class folder has a blank or garbled name: rename {abridge(sorted(garbled))}.")
+
+
+def _holds_lists(folder: Path) -> bool:
+    return any(role_and_rest(file.stem)[0] for file in all_files(folder, set()))
 
 
 def _wraps_a_split(folder: Path) -> bool:

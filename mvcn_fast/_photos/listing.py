@@ -25,6 +25,7 @@ from mvcn_fast._photos.images import (
     plain_photo,
     why_unreadable,
 )
+from mvcn_fast._photos.masks import without_masks
 from mvcn_fast._photos.rows import TABLE_SUFFIXES, cell_text
 from mvcn_fast._photos.samples import (
     Crop,
@@ -66,7 +67,8 @@ def read_split(
     """Read a folder, a .zip, a table, a DataFrame or `{label: photos}` into samples, sorted by label and then path.
 
     A table's file names are relative to `folder`, else to its own folder, else to the working directory.
-    `allow_conflicts` admits one image under two labels, which public data sets have. A `Split` is returned as it is.
+    `allow_conflicts` admits one image under two labels, and labels that look alike, which public data sets have.
+    A `Split` is returned as it is.
     """
     if isinstance(data, Split):
         return data
@@ -119,6 +121,8 @@ def _checked(listing: Listing, source: str, skip_unreadable: bool, allow_conflic
         mistakes.append(f"Empty classes{cause}: {abridge(list(map(quoted, empty)))}. Add photos, or remove the class.")
     if not allow_conflicts and (conflicts := _conflicts(split, unreadable, listing)):
         mistakes.append(f"The same image is in two classes: {abridge(conflicts, 5, '; ')}. Keep each in one.")
+    if not allow_conflicts:
+        mistakes += spelling_mistakes(listing.train_labels)
     if not photos and not mistakes:
         mistakes.append(
             "It holds no image: give a folder with a subfolder of photos for each class, or a CSV of labels."
@@ -170,6 +174,8 @@ def _list(data: Any, options: ReadingOptions) -> Listing:
         return read_folders(unpacked(path, options.encoding), options)
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise MVCNError(f'{path} is a kind of workbook that cannot be read. Save it as .xlsx or as "CSV UTF-8".')
+    if path.suffix.lower() == ".xml":
+        raise MVCNError(f"{path} is XML: for Pascal VOC, give the folder that holds the photos and their XML files.")
     if path.suffix.lower() in (".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise MVCNError(f"{path} is an archive, but no .zip: unpack it first.")
     return read_table(path, options)
@@ -186,7 +192,8 @@ def _list_by_label(data: Mapping[Any, Any], root: Path) -> Listing:
         listing.add(label, [], is_valid=False)
         for photo in map(plain_photo, given if isinstance(given, Iterable) and not is_one else [given]):
             path = root / os.path.expanduser(photo) if isinstance(photo, str | Path) else None
-            listing.add(label, find_images([path]) if path and path.is_dir() else [path or photo], is_valid=False)
+            photos = without_masks(find_images([path])) if path and path.is_dir() else [path or photo]
+            listing.add(label, photos, is_valid=False)
     return listing
 
 
@@ -240,11 +247,16 @@ def _disputed(samples: list[Sample], key: Callable[[Any], Hashable]) -> list[lis
     return [group for group in groups.values() if len({sample.label for sample in group}) > 1]
 
 
+def spelling_mistakes(labels: Iterable[str]) -> list[str]:
+    alike = abridge(_spelt_alike(labels))
+    return [f"These labels look alike: {alike}. Spell one class one way, and name two apart."] if alike else []
+
+
 def _spelt_alike(labels: Iterable[str]) -> list[str]:
     groups = defaultdict(list)
     for label in sorted(labels):
-        plain = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
-        groups[re.sub(r"\.0*$", "", plain)].append(quoted(label))
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        groups[re.sub(r"\.0*$", "", re.sub(r"_|(?<=\w)-(?=\w)", " ", plain))].append(quoted(label))
     return [" and ".join(group) for group in groups.values() if len(group) > 1]
 
 

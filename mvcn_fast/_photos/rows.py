@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mvcn_fast._common.errors import MVCNError, briefly
+from mvcn_fast._photos.annotations import COCO_HEADER, coco_rows, is_coco
 from mvcn_fast._photos.images import has_image_suffix, is_in_memory, placeholder, plain_photo
 from mvcn_fast._photos.samples import clean_label
 
@@ -94,13 +95,18 @@ def spread(rows: list[Row]) -> list[Row]:
 
 
 def from_frame(frame: Any, places: Iterable[str] | None = None) -> Sheet:
+    """An index that does more than number the rows follows the columns, which so keep their positions."""
+    for level, name in enumerate(frame.index.names):
+        index = frame.index.get_level_values(level)
+        if (name is not None or index.dtype.kind not in "iu") and (name := name or "index") not in frame.columns:
+            frame = frame.assign(**{str(name): index})
     values = frame.astype(object).where(frame.notna(), "").to_numpy()
     places = places or (f"row {index}" for index in frame.index)
     rows = (Row(place, list(map(cell_text, cells))) for place, cells in zip(places, values, strict=True))
     return Sheet([str(name) for name in frame.columns], [row for row in rows if row.width])
 
 
-def read_sheets(path: Path, encoding: str | None) -> dict[str, Sheet]:
+def read_sheets(path: Path, encoding: str | None, separators: str = "") -> dict[str, Sheet]:
     """Each visible sheet by its title. Only a workbook has several, and any suffix that is not known means CSV."""
     suffix = path.suffix.lower()
     try:
@@ -110,7 +116,7 @@ def read_sheets(path: Path, encoding: str | None) -> dict[str, Sheet]:
         if suffix == ".parquet":
             return {"": _parquet(path)}
         text = read_text(path, encoding)
-        return {"": _json(text, path) if suffix in (".json", ".jsonl") else _csv(text, path)}
+        return {"": _json(text, path) if suffix in (".json", ".jsonl") else _csv(text, path, separators)}
     except (MVCNError, MemoryError):
         raise
     except Exception as error:  # the zip, the XML and each parser fail in ways of their own
@@ -151,10 +157,12 @@ def read_text(path: Path, encoding: str | None) -> str:
     return text
 
 
-def _csv(text: str, path: Path) -> Sheet:
+def _csv(text: str, path: Path, separators: str) -> Sheet:
     """Split at the separator that sets most photos' names apart. pandas' own guess goes by the first line alone."""
     import pandas as pd
 
+    if stated := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's own note
+        text, separators = text[stated.end() :], stated[1]
     text = text.rstrip()
     _check_size(path, cells=2 * text.count("\n"))
     lines, unquoted = text.split("\n"), re.sub('"[^"]*"', "", text).split("\n")
@@ -164,7 +172,7 @@ def _csv(text: str, path: Path) -> Sheet:
         named = sum(any(has_image_suffix(cell.strip(' "')) for cell in row) for row in rows)
         return named, sum(separator in line for line in unquoted[:100])
 
-    separator = max(",;\t| " if path.suffix.lower() == ".txt" else ",;\t|", key=fit)
+    separator = max(separators or (",;\t| " if path.suffix.lower() == ".txt" else ",;\t|"), key=fit)
     width = 1 + max(line.count(separator) for line in lines + unquoted)  # a title makes the first line too short
     _check_size(path, cells=width * len(lines))
     as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
@@ -188,14 +196,16 @@ def _bad_quotes(path: Path, line: int) -> MVCNError:
 
 
 def _json(text: str, path: Path) -> Sheet:
-    """An object on each line, a list of objects, or one object from photos to labels."""
+    """An object on each line, a list of objects, COCO's boxes, or one object from photos to labels."""
     import pandas as pd
 
     _check_size(path, cells=text.count(",") + text.count("\n"))
     if path.suffix.lower() == ".jsonl":
         lines = enumerate(text.split("\n"), 1)  # `splitlines` would also split inside strings
         records = {f"line {at}": _parsed(line) for at, line in lines if line.strip()}
-    elif isinstance(content := _parsed(text), dict):
+    elif is_coco(content := _parsed(text)):
+        return Sheet(COCO_HEADER, [Row(place, list(map(cell_text, cells))) for place, cells in coco_rows(content)])
+    elif isinstance(content, dict):
         records = {f"entry {at}": {"file": key, "label": content[key]} for at, key in enumerate(content, 1)}
     else:
         records = {f"entry {at}": each for at, each in enumerate(content if isinstance(content, list) else [0], 1)}

@@ -1,6 +1,7 @@
 """Read file names and labels from a table."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -94,6 +95,11 @@ def read_table(source: Any, options: ReadingOptions, table: Table | None = None,
             suffixes |= set() if cell.endswith(file.suffix) else {file.suffix}
             root = root if "/" in cell or "\\" in cell else file.parent
     listing.mistakes += [f"{cause} on {abridge(places)}: {remedy}." for (cause, remedy), places in faults.items()]
+    if joined := [] if chosen.is_one_hot else _joined_labels(listing.train_labels | listing.valid_labels):
+        listing.mistakes.append(
+            f"Several labels in one cell, in {abridge(joined)}: give each photo one label. "
+            "If such a cell names a class of its own, join its words with underscores."
+        )
     listing.layout = TableLayout(root, chosen.files, tuple(chosen.labels), chosen.is_one_hot, tuple(sorted(suffixes)))
 
     if not name and listing.mistakes and source.isna().any(axis=None):
@@ -160,6 +166,25 @@ def _label(row: Row, table: Table, chosen: Chosen) -> str:
     if label in _FORMULA_ERRORS or is_garbled(label):
         raise _RowFault("A formula error or control code for a label", "retype it", quoted(label))
     return label
+
+
+def _joined_labels(labels: set[str]) -> list[str]:
+    """Those that are made of other labels, as `scab rust` is beside `scab` and `rust`, or beside `rust scab`."""
+    parts = {label: tuple(re.findall(r"[^\s,;|/+&]+", label.casefold())) for label in labels}
+    known, orders = {*parts.values()}, Counter(tuple(sorted(each)) for each in {*parts.values()})
+
+    def is_made_of_labels(words: tuple[str, ...]) -> bool:
+        ends = {0}
+        for end in range(1, len(words) + 1):
+            if any(words[start:end] in known for start in ends if end - start < len(words)):
+                ends.add(end)
+        return len(words) in ends
+
+    return sorted(
+        quoted(label)
+        for label, words in parts.items()
+        if 1 < len(words) < 50 and (is_made_of_labels(words) or orders[tuple(sorted(words))] > 1)
+    )
 
 
 def _marked(row: Row, table: Table, chosen: Chosen) -> str:

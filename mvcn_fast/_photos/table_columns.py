@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from mvcn_fast._common.errors import MVCNError
@@ -26,7 +26,7 @@ class SplitColumn(NamedTuple):
         """None for a cell that cannot be read."""
         cell = row.cell(self.position)
         if self.marks is None:
-            return role_of(cell) if cell else Role.TRAIN
+            return _role_in(cell)
         if (is_set := flag(cell)) is None:
             return None
         return self.marks if is_set else Role.VALID if self.marks is Role.TRAIN else Role.TRAIN
@@ -61,7 +61,13 @@ def warn_of_unread_splits(header: list[str], used: Collection[int]) -> None:
 def _names_roles(key: str, values: set[str], *, can_be_labels: bool) -> bool:
     if key in _SPLIT_HEADERS or (key in _POSSIBLE_HEADERS and not can_be_labels):
         return any(map(role_of, values))
-    return not can_be_labels and len(values) > 1 and all(map(role_of, values))
+    roles = set(map(_role_in, values))  # beside two roles, any other word is a mistake to report
+    return not can_be_labels and bool(roles) and (None not in roles or len(roles) > 2)
+
+
+def _role_in(cell: str) -> Role | None:
+    """Google's AutoML writes UNASSIGNED for a blank."""
+    return Role.TRAIN if cell.casefold() in ("", "unassigned") else role_of(cell)
 
 
 _LABEL_HEADER = re.compile(r"labels?|(label|class|category)(_?name)?")
@@ -134,10 +140,8 @@ def photo_columns(table: Table, options: ReadingOptions, labels: int | None = No
     def names_photos(column: int) -> bool:
         return any(table.photos.is_file_name(cell) or table.photos.is_there(cell) for cell in table.values(column))
 
-    if options.fn_col is not None:
-        files = _find_column(options.fn_col, "fn_col", table)
-    else:
-        files = max((column for column in range(len(table.header)) if column != labels), key=_rank_as_files(table))
+    wanted = options.fn_col
+    files = files_column(table, labels) if wanted is None else _find_column(wanted, "fn_col", table)
     if not names_photos(files):
         if labels is not None and names_photos(labels):
             raise _no_labels(options)
@@ -175,7 +179,7 @@ def _find_column(column: int | str, option: str, table: Table) -> int:
     )
 
 
-def _rank_as_files(table: Table) -> Callable[[int], tuple[bool, ...]]:
+def files_column(table: Table, labels: int | None = None) -> int:
     def rank(column: int) -> tuple[bool, ...]:
         cells, key = [row.cell(column) for row in spread(table.rows)], table.key(column)
         return (
@@ -185,7 +189,7 @@ def _rank_as_files(table: Table) -> Callable[[int], tuple[bool, ...]]:
             key != "id",  # beside `image_id` it numbers the rows
         )
 
-    return rank
+    return max((column for column in range(len(table.header)) if column != labels), key=rank)
 
 
 def _one_hot_columns(table: Table, columns: list[int]) -> list[int]:

@@ -29,7 +29,7 @@ from mvcn_fast._fastai.loaders import make_dls, read_data
 from mvcn_fast._fastai.transforms import Augment, OpenImage, Preprocess, Transforms
 from mvcn_fast._fastai.view import carry, network_of
 from mvcn_fast._photos.datasets import hold_out, is_dataset, read_dataset
-from mvcn_fast._photos.listing import _conflicts
+from mvcn_fast._photos.listing import _conflicts, spelling_mistakes
 from mvcn_fast._photos.pixels import side_for
 from mvcn_fast._photos.samples import Listing, Split, abridge
 from mvcn_fast._storage.folder import read_folder
@@ -170,6 +170,8 @@ def read_base_split(
         split = hold_out(split.train, valid_pct, seed, limit=None)
 
     names = {sample.label for sample in split.train}
+    if mistakes := spelling_mistakes(names):
+        raise MVCNError(mistakes[0])
     if len(names) < 2:
         raise MVCNError(f"a classifier needs training images of two classes or more, but the data has {len(names)}")
     if not split.valid:

@@ -46,8 +46,6 @@ def named(samples):
         ("train/images/cat train/images/dog val/images/cat", "cat dog", "cat"),
         ("train/train/cat train/train/dog valid/valid/dog", "cat dog", "dog"),
         # Neither wrappers nor splits:
-        ("rose/may rose/june", "rose rose", ""),
-        ("rose/2023 rose/2024-05 tulip/2024", "rose rose tulip", ""),
         ("rose/images tulip/images", "rose tulip", ""),
         ("rose/rose", "rose", ""),
         ("photos", "photos", ""),
@@ -64,6 +62,7 @@ def test_layouts(layout, train, valid, tmp_path):
     [
         ("pets/cat pets/dog", "cat dog", "pets pets", 1),
         ("pets/cat", "pets", "cat", 2),
+        ("rose/2022 rose/2023 tulip/2024", "rose rose tulip", "2022 2023 2024", 2),
         ("rose/a1 rose/a2 tulip/b1", "rose rose tulip", "a1 a2 b1", 2),
         ("apple/gala apple/fuji pear", "apple apple pear", "fuji gala pear", 2),
     ],

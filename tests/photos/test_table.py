@@ -165,9 +165,11 @@ def test_mistake_is_named(text, options, cause, root):
 
 
 @pytest.mark.parametrize(("first", "second"), [("Rose", "rose"), ("rose", "rose."), ("1", "1.0"), ("1", "１")])
-def test_labels_that_look_alike_get_a_warning(first, second, root):
+def test_labels_that_look_alike_are_not_taught(first, second, root):
+    with pytest.raises(MVCNError, match="look alike"):
+        read_text(root, text := as_csv([("007/a.jpg", first), ("NA/b.jpg", second)]))
     with pytest.warns(UserWarning, match="look alike"):
-        split = read_text(root, as_csv([("007/a.jpg", first), ("NA/b.jpg", second)]))
+        split = read_text(root, text, allow_conflicts=True)
     assert pairs(split.train) == [("a.jpg", first), ("b.jpg", second)]
 
 
