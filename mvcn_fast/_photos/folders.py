@@ -61,7 +61,8 @@ def read_folders(root: Path, options: ReadingOptions | None = None) -> Listing:
             Path(sample.image) for sample in listing.train + listing.valid if isinstance(sample.image, os.PathLike)
         )
         listed = {above for folder in {file.parent for file in paths} for above in (folder, *folder.parents)}
-        unlisted = {} if _others(roles) else {folder: role for folder, role in roles.items() if folder not in listed}
+        unlisted = {folder: role for folder, role in roles.items() if folder not in listed}
+        unlisted = {} if listing.train and _others(roles) else unlisted
         parts = {part: is_valid for part, is_valid in _parts(listing, unlisted, reading).items() if holds_classes(part)}
     elif _is_split(roles):
         if unused := [listing.show(path) for path in _others(roles) + contents(inner)[1]]:

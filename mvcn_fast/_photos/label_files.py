@@ -83,8 +83,9 @@ class LabelFiles:
         """
         notes, sidecars = self.notes, list(self.sidecars)
         if folders_first and self.options.label_col is None and self._has_folders():
-            held_out = [file for file in notes if role_below(self.root, file.parent) in (Role.VALID, Role.TEST)]
-            notes, sidecars = [file for file in held_out if not self._is_in_classes(self.home(file))], []
+            bare = {Role.VALID, Role.TEST} & set(map(self.role, self.photos if notes else ()))
+            bare -= {self.role(photo) for photo in self.photos if bare and self.classes(photo, self.root / "*")}
+            notes, sidecars = [file for file in notes if self.role(file) in bare], []
         tests = {file for file in notes if self.role(file) is Role.TEST}
         if self.has_parts or any(file.suffix.lower() in TABLE_SUFFIXES for file in set(notes) - tests):
             self.tests = tests  # or else there is nothing else to train on
@@ -268,7 +269,8 @@ class LabelFiles:
             by_table = self.role(file) if self.has_parts or len(tables) > 1 else None  # a lone table is all there is
             for sample in listing.train:
                 path = _file_of(sample)
-                by_folder = path and words(path.parent.name) != words(sample.label) and self.role(path)  # bus/ train/
+                is_class = path and words(path.parent.name) == words(sample.label)  # as train/ is beside bus/
+                by_folder = path and self.role(path.parent if is_class else path)
                 parts[by_table or by_folder or Role.TRAIN].append(sample)
         unlisted = [photo for photo in self.photos if photo not in sources and self.role(photo) is not Role.TEST]
         unlisted = unlisted if self.has_parts or not self.tests else []  # the test table may list them
@@ -298,12 +300,11 @@ class LabelFiles:
                 or (differing and (is_partial or "probability" in _start_of(file).split("\n")[0]))
             ):
                 self._refuse(
-                    file,
-                    "It and the folders give different classes: to use it, name its column of labels with label_col (--label-col).",
+                    file, "It and the folders give different classes: to use it, pass label_col (--label-col)."
                 )
 
     def _skips_a_class(self, file: Path, tables: Tables, unlisted: set[Path]) -> bool:
-        """Whether boxes leave out a whole folder, as they do `good/` beside `dent/`. Masks share their photos' names."""
+        """Whether boxes leave out a whole folder, such as `good/` beside `dent/`. Masks have their photos' names."""
         samples = [sample for each in tables.values() for sample in each.train + each.valid]
         boxed = {each.image.path for each in samples if isinstance(each.image, Crop)}
         stems, roles = {photo.stem for photo in boxed}, set(map(self.role, boxed))

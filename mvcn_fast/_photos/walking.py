@@ -96,6 +96,7 @@ def words(name: str) -> list[str]:
 
 def role_and_rest(name: str) -> tuple[Role | None, list[str]]:
     """The role that a word of `name` gives, and the other words that say anything: `seg` of `seg_train_images`."""
+    name = re.sub(r"(?i)\b(train|val|valid|test)(?=set|list|data)", r"\1 ", name)
     telling = [word for word in words(name) if not _GENERIC.fullmatch(word)]
     role = next((_ROLES[word] for word in telling if word in _ROLES), None)
     return role, [word for word in telling if _ROLES.get(word, word) != role]

@@ -94,6 +94,7 @@ def test_several_labels_in_a_cell(labels, tmp_path):
     [
         {"train_list.txt": "cat/a.jpg 0\ndog/c.jpg 1", "val_list.txt": "cat/b.jpg 0\ndog/d.jpg 1"},
         {"meta/test.txt": "cat/b\ndog/d"},
+        {"testlist.txt": "cat/b.jpg\ndog/d.jpg"},
         {"valid.csv": "file\nb.jpg\nd.jpg"},
         {"parts.csv": "file,split\ncat/a.jpg,train\ncat/b.jpg,test\ndog/d.jpg,test"},
         {"all.csv": "TRAIN,cat/a.jpg,cat\nTEST,cat/b.jpg,cat\nUNASSIGNED,dog/c.jpg,dog\nTEST,dog/d.jpg,dog"},
@@ -164,6 +165,9 @@ def test_gtsrb(label_col, tmp_path):
         split = read_split(tmp_path, label_col=label_col)
         assert named(held_out([split])) == "1:00000.png#box=1,1,9,9"
     assert named(split.train) == "0:a.png#box=1,1,9,9 1:b.png#box=1,1,9,9"
+    with pytest.warns(UserWarning, match="Not used.*Meta"):
+        assert named(held_out([split := read_split(tmp_path, class_depth=1)])) == "1:00000.png#box=1,1,9,9"
+    assert named(split.train) == "0:a.png 1:b.png"
 
 
 @pytest.mark.parametrize("name", [None, "file"])
@@ -193,6 +197,7 @@ def coco(name, *labels):
     ("photos", "files"),
     [
         ("train/a.jpg valid/b.jpg", {"train/a.xml": voc("dent", "rust"), "valid/b.xml": voc("rust")}),
+        ("train/dent/a.jpg val/rust/b.jpg", {"train/a.xml": voc("dent", "rust"), "val/b.xml": voc("rust")}),
         ("train/a.jpg test/b.jpg", {"train/a.xml": voc("dent", "rust"), "test/b.xml": voc("rust")}),
         (
             "VOC/JPEGImages/a.jpg VOC/JPEGImages/b.jpg",
