@@ -74,8 +74,9 @@ class Classifier(Model):
         - `vocab`: The classes' names, or the `Path` of a file that lists them, for a model that does not have them.
         - `transform`: From a PIL image to the model's input, for a model that does not have its own.
         - `arch`: The timm or torchvision architecture of a file of weights.
-        - `size`: The side in pixels of the input that those weights were trained on; by default the architecture's.
-        - `mean`, `std`: The normalisation that they were trained with, for pixels from 0 to 1.
+        - `size`: The side in pixels of the input that those weights were trained on.
+        - `mean`, `std`: The normalisation that they were trained with, for pixels from 0 to 1. A file that does not
+          state these three is refused without them, or a `transform`.
         - `pretrained`: Whether a timm or torchvision name comes with its weights.
         - `trust_pickle`: Allow a `.pkl` file, although loading one can run any code.
         - `device`: By default a GPU if there is one.

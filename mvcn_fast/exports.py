@@ -56,6 +56,7 @@ _BY_ATTRIBUTES = {
     "second_backbone": "_backbones.two_backbones:SecondBackbone",
     "transformers_network": "_backbones.adapters.from_transformers:TransformersNetwork",
     "image_half": "_backbones.adapters.from_image_text:ImageHalf",
+    "image_encoder": "_backbones.adapters.from_encoders:ImageEncoder",
     "log": "_backbones.logits:Log",
     "concat_pool": "_backbones.blueprint:ConcatPool",
     "timm_body": "_backbones.blueprint:TimmBody",

@@ -1,7 +1,9 @@
 """The preprocessing of weights that do not state theirs: what the user gives, and what is assumed."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -52,28 +54,38 @@ def with_stated(opened: Opened, hints: Hints, noted: Mapping[str, Any] | None = 
         if any(value is not None for value in given.values()):
             raise MVCNError("this model states its own preprocessing: leave out --size, --mean and --std")
         return opened
-    config = with_changes(config, {key: value for key, value in stated.items() if value is not None})
+    config = _with_changes(config, {key: value for key, value in stated.items() if value is not None})
     return replace(opened, preprocessing=timm_steps(config, [key for key in own.assumed if key not in stated]))
 
 
-def describe_assumed(classifier: LabelledNetwork) -> str | None:
-    """The warning for an assumed preprocessing."""
+def check_stated(classifier: LabelledNetwork, source: Any, takes_options: bool) -> None:
+    """Refuse a file whose preprocessing nobody stated. A module gets its library's, with a warning."""
     if not (isinstance(own := classifier.preprocessing, Steps) and own.assumed):
-        return None
-    return (
-        "This model does not say how its photos were prepared, so this is assumed: "
-        f"{as_options(own.steps()[-1], own.assumed)}. If it was trained otherwise, give those options."
-    )
+        return
+    likely = _as_options(own.steps()[-1], own.assumed)
+    if isinstance(source, Path):
+        keywords = ", ".join(f"`{name}=`" for name in own.assumed)
+        unscaled = " Training with `ToTensor()` and no `Normalize` means --mean 0 --std 1." * ("mean" in own.assumed)
+        first = "" if takes_options else "As a second backbone, open it with `Classifier.load` and pass that. "
+        raise MVCNError(
+            f"{source} does not say how its photos were prepared, and other values than its training's give wrong "
+            f"answers. {first}State them (in Python {keywords} or a `transform=`).{unscaled} "
+            f"The usual ones for this architecture are: {likely}"
+        )
+    if takes_options:
+        warnings.warn(
+            f"This model does not say how its photos were prepared, so this is assumed: {likely}. "
+            "If it was trained otherwise, give those options.",
+            stacklevel=1,
+        )
 
 
-def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
+def _with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     channels, *size = config["input_size"]
     changed = {**config, **changes}
     changed["input_size"] = (channels, *changed.pop("size", size))
     for key in ("mean", "std"):
         values = torch.as_tensor(changed[key], dtype=torch.float64).flatten()
-        if channels == 1 and changed[key] is IMAGENET[key]:
-            values = values.mean(0, keepdim=True)
         if len(values) not in (1, channels) or not values.isfinite().all() or (key == "std" and values.min() <= 0):
             raise MVCNError(
                 f"`{key}` (--{key}) takes one {'positive ' * (key == 'std')}number, or one for each channel"
@@ -84,6 +96,6 @@ def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     return changed
 
 
-def as_options(config: Mapping[str, Any], names: Sequence[str]) -> str:
+def _as_options(config: Mapping[str, Any], names: Sequence[str]) -> str:
     values = {**config, "size": config["input_size"][-1:]}
     return " ".join(f"--{name} {','.join(f'{value:.4g}' for value in values[name])}" for name in names)

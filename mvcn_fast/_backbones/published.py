@@ -2,7 +2,9 @@
 
 import re
 import sys
+import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from mvcn_fast._backbones.unpickling import TRUST
 from mvcn_fast._common.errors import MVCNError, briefly
 
 SHORT_NAMES = {"siglip": "google/siglip-base-patch16-224", "dinov2": "facebook/dinov2-small"}
+_PATIENCE = 3  # seconds
 _SHARDS = f"{WEIGHTS}.index.json"
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(?P<name>\w[\w.-]*/[\w.-]+)(?:@(?P<revision>.+))?")
 
@@ -22,6 +25,16 @@ def download_size(name: str) -> int | None:
     """The bytes of a model's weights that are still to fetch: 0 if they are here, and None if they cannot be had."""
     place = Published.at(name) or Published.at(SHORT_NAMES.get(name, name))
     return place.bytes_to_fetch() if place else None
+
+
+@lru_cache(maxsize=16)
+def _answers(url: str, minute: int) -> bool:
+    """The answer is kept for the `minute`, since a connection may come and go while a page runs."""
+    try:
+        get_hf_file_metadata(url, timeout=_PATIENCE)
+    except Exception:  # as in `Published.file`
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,20 @@ class Published:
             return Published(str(source))
         match = isinstance(source, str) and _HUB_NAME.fullmatch(source)
         return Published(**match.groupdict()) if match else None
+
+    def or_cached(self, needed: str = CONFIG) -> "Published":
+        """Its folder in the cache, where that has the weights and the `needed` file, and the hub does not answer.
+
+        Otherwise the libraries would ask for each file in turn, and retry each for many seconds.
+        """
+        is_named = _HUB_NAME.fullmatch(self.name) and not Path(self.name).is_dir()
+        if not (is_named and self._is_cached(needed)):
+            return self
+        if not (self._is_cached(WEIGHTS) or self._has_other_weights()):
+            return self
+        if _answers(hf_hub_url(self.name, needed, revision=self.revision), minute=int(time.monotonic() / 60)):
+            return self
+        return Published(str(Path(str(try_to_load_from_cache(self.name, needed, revision=self.revision))).parent))
 
     def file(self, name: str) -> Path | None:
         """Download it if need be. None where the model has no such file."""

@@ -1,6 +1,7 @@
 """Embed class names with the text half of a model of images and text, which no saved classifier holds."""
 
 import re
+import string
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,10 +15,25 @@ from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import progress
 
 _BATCH = 32
+_SPOKEN = {
+    r"(?<=\d)(?<!\b0),(?=\d{3}\b)|'": "",
+    r"(?<=\d)[.,](?=\d)": " point ",
+    "%": " percent ",
+    "&": " and ",
+    r"\+": " plus ",
+    f"[{re.escape(string.punctuation)}]": " ",
+}
 _GIVE = (
     "give the whole model again, as a local folder if need be, with `second_backbone=` (--second-backbone), "
     "or do without the names with `use_names=False` (--no-names)"
 )
+
+
+def in_words(text: str) -> str:
+    """Without punctuation. SigLIP's tokenizer deletes it, and so would read "Oat-Milk" as one word and "1.5" as 15."""
+    for sign, words in _SPOKEN.items():
+        text = re.sub(sign, words, text)
+    return " ".join(text.lower().split())
 
 
 class TextEncoder:
@@ -33,8 +49,7 @@ class TextEncoder:
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """Embed "a photo of TEXT" in the space of the image embeddings: unit rows, shape (texts, width), on the CPU."""
-        # SigLIP's tokenizer deletes punctuation, and so would make one word of "Oat-Milk".
-        prompts = [re.sub("[_-]", " ", f"a photo of {text}").lower() for text in texts]
+        prompts = [f"a photo of {in_words(text)}" for text in texts]
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._rows]
         for batch in progress([new[at : at + _BATCH] for at in range(0, len(new), _BATCH)], "Reading the names"):
             processor, model = self._loaded

@@ -17,7 +17,6 @@ from mvcn_fast._photos.answers import Answer
 from mvcn_fast._photos.given import file_of
 from mvcn_fast._photos.samples import Sample
 from mvcn_fast._teaching.model import FixedModel, Model
-from mvcn_fast._teaching.preprocessing_check import check_assumed_preprocessing
 
 NO_FEATURES = (
     "an ONNX file gives neither features nor a memory, nor does a network whose last layer is not linear: "
@@ -81,9 +80,6 @@ def evaluate(
     """The samples' labels are spelt as the classifier's."""
     if isinstance(classifier, Exported) and "added" not in classifier.metadata:
         warnings.warn(f"{classifier.path} does not say which classes are new, so all count as old", stacklevel=3)
-    for model in (classifier, before):
-        if isinstance(model, FixedModel) and extractor is AFRESH:  # kept features cannot try another preprocessing
-            check_assumed_preprocessing(model, samples)
     shared = {} if before is None else _shared_classes(before, classifier, samples)
     known = set(shared.values())
     compared = [at for at, sample in enumerate(samples) if sample.label in known]

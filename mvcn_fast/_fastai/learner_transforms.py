@@ -44,11 +44,6 @@ class LearnerPreprocessing:
         return isinstance(self.transforms.opening[0], OpenAsBase)
 
     @property
-    def assumed(self) -> tuple[str, ...]:
-        """As `Steps.assumed`, where it was made from such steps."""
-        return getattr(self._made_from, "assumed", ())
-
-    @property
     def both(self) -> BothInputs | None:
         return getattr(self._made_from, "both", None)
 

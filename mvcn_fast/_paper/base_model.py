@@ -13,7 +13,6 @@ from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._photos.datasets import Dataset
 from mvcn_fast._storage.opening import require_classes
 from mvcn_fast._teaching.joining import joined
-from mvcn_fast._teaching.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast.classifier import Classifier, open_for
 
 
@@ -22,7 +21,6 @@ def open_base_model(model: Any, hints: Mapping[str, Any], data: Dataset, device:
     require_classes(joined(classifier))
     if isinstance(model, str | Path) and is_weights(model) and hints.get("vocab") is None:
         classifier = replace(classifier, classes=_named_by_data(classifier.classes, data))
-    check_assumed_preprocessing(classifier, data.base.valid)
     return classifier
 
 

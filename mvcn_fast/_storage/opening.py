@@ -1,6 +1,5 @@
 """Whatever the user calls a model, as a `LabelledNetwork` on a private copy."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +10,17 @@ from torch import nn
 
 from mvcn_fast._backbones.adapters import Adapter, Hints, Opened, adapters, from_state_dicts
 from mvcn_fast._backbones.adapters.from_transformers import Processed
-from mvcn_fast._backbones.assumptions import describe_assumed, with_stated
+from mvcn_fast._backbones.assumptions import check_stated, with_stated
 from mvcn_fast._backbones.classes import Classes, named_classes
 from mvcn_fast._backbones.files import WEIGHT_SUFFIXES, as_path, config_of, is_export
 from mvcn_fast._backbones.layers import output_of
 from mvcn_fast._backbones.logits import giving_logits
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.noted_classes import names_for, noted_classes
 from mvcn_fast._backbones.preprocessing import Preprocessing, Transformed
 from mvcn_fast._backbones.published import SHORT_NAMES
 from mvcn_fast._backbones.wrappers import private_copy
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._photos.class_lists import read_names
 from mvcn_fast._storage.folder import read_folder
 from mvcn_fast._storage.migration import with_statistics
 
@@ -30,12 +29,11 @@ def open_network(source: Any, further: Sequence[Adapter] = (), named: bool = Tru
     """From a name, a folder, a file of weights or a module. `further` adapters, of a higher layer, are asked first.
 
     Without `named`, only its features are wanted.
-    `given` are the fields of `Hints`, but that `vocab` may be the path of a file that lists the names.
+    `given` are the fields of `Hints`.
     """
-    if isinstance(given.get("vocab"), Path):
-        given["vocab"] = read_names(given["vocab"])
     hints = Hints(**given)
-    opened = _opened(source := _located(source), hints, [*further, *adapters()])
+    opened = _with_noted_classes(_opened(source := _located(source), hints, [*further, *adapters()]))
+    vocab = names_for(hints.vocab, opened.noted)
     network = opened.network.eval()
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in network.parameters()):
         network.float()  # new rows need the precision, and a CPU is slow without it
@@ -47,18 +45,17 @@ def open_network(source: Any, further: Sequence[Adapter] = (), named: bool = Tru
     )
     if hints.transform is not None:
         whole = replace(whole.with_preprocessing(preprocessing), photo_size=None)
-    if hints.vocab is not None:
-        whole = _with_vocab(whole, hints.vocab)
+    if vocab is not None:
+        whole = _with_vocab(whole, vocab)
     classes = whole.classes
     has_placeholder = opened.classes is not None and not opened.classes.names
     if has_placeholder and whole.classes.names:
         raise MVCNError("this model is a backbone, with no classes to name: leave out `vocab=` (--labels)")
+    if named and opened.classes is None and vocab is None:
+        raise MVCNError("this model does not name its classes: pass them as `vocab=` (--labels), [] for a backbone")
+    check_stated(whole, source, takes_options=named)
     if not named:
         return whole
-    if opened.classes is None and hints.vocab is None:
-        raise MVCNError("this model does not name its classes: pass them as `vocab=` (--labels), [] for a backbone")
-    if warning := describe_assumed(whole):
-        warnings.warn(warning, stacklevel=1)
     if not classes.names:
         return whole if has_placeholder else _as_backbone(whole)
     # Only our own edits leave a model with one class.
@@ -114,6 +111,16 @@ def _opened(source: Any, hints: Hints, asked: Sequence[Adapter]) -> Opened:
     if isinstance(source, Path):
         raise MVCNError(f"{source} is not a model's folder, a file of weights or a fastai .pkl")
     raise MVCNError(f"`base` must be a name, a folder, a file, a Learner or an nn.Module, not {type(source).__name__}")
+
+
+def _with_noted_classes(opened: Opened) -> Opened:
+    """People note them in a checkpoint, or on the module, where they would outlive a change of the classes."""
+    on_module = noted_classes({"class_to_idx": vars(opened.network).pop("class_to_idx", None)})
+    noted, own = opened.noted or on_module, opened.classes
+    if noted is None or (own is not None and not own.names):
+        return replace(opened, noted=None)
+    agrees = own is not None and all(row in own.rows(name) for row, name in enumerate(noted.names))
+    return replace(opened, noted=noted, classes=own if agrees else named_classes(noted.names))
 
 
 def _preprocessing(opened: Opened, transform: Any) -> Preprocessing:

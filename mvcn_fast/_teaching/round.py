@@ -22,7 +22,6 @@ from mvcn_fast._photos.samples import Sample, abridge, clean_label
 from mvcn_fast._solver.memory import UNLABELLED, Memory, check_photo_count
 from mvcn_fast._teaching.class_texts import reads_names
 from mvcn_fast._teaching.model import AnyModel, Model
-from mvcn_fast._teaching.preprocessing_check import check_assumed_preprocessing
 from mvcn_fast._teaching.second_backbone import with_second_backbone
 
 
@@ -83,7 +82,6 @@ class Round(Generic[AnyModel]):
             raise MVCNError("there are no photos to learn from")
         if extractor is AFRESH:  # kept features have passed through the preprocessing already
             base = for_one_size(base, [*given.new.train, *given.new.valid])
-            check_assumed_preprocessing(base, given.old)
         base = base.changed() if second is None else with_second_backbone(base.changed(), second)
         begun = cls._with_classes(base, {sample.label for sample in given.new.train}, options)
         return begun.with_photos(given.new.train, given.old, given.unlabelled, extractor)

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import types
-import warnings
 import zipfile
 from argparse import Namespace
 
@@ -16,7 +15,17 @@ pytest.importorskip("fastai")
 import timm
 from colours import photo
 from fastai.vision import all as vision
-from tiny_models import OLD, TO_TENSOR, layers, loaders, settled, shortened_torchvision_model, weights_file
+from tiny_models import (
+    LEVEL_FLAGS,
+    LEVELS,
+    OLD,
+    TO_TENSOR,
+    layers,
+    loaders,
+    settled,
+    shortened_torchvision_model,
+    weights_file,
+)
 from torch import nn
 from torchvision import models
 
@@ -60,9 +69,7 @@ def test_what_timms_trainer_writes_needs_only_labels(tmp_path, arch, size, built
     )
     optimizer = torch.optim.SGD(raw.parameters(), 0.1)
     timm.utils.CheckpointSaver(raw, optimizer, args, ema, checkpoint_dir=str(tmp_path)).save_checkpoint(0, 50.0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*is assumed")
-        opened = assert_same(open_network(tmp_path / "model_best.pth.tar", vocab=OLD), ema)
+    opened = assert_same(open_network(tmp_path / "model_best.pth.tar", vocab=OLD), ema)
     theirs = timm.data.create_transform(**timm.data.resolve_data_config(vars(args), model=ema))
     torch.testing.assert_close(opened.preprocessing(photo("red")), theirs(photo("red")))
 
@@ -81,13 +88,13 @@ def test_what_timms_trainer_writes_needs_only_labels(tmp_path, arch, size, built
 )
 def test_the_weights_are_found_in_any_trainers_checkpoint(tmp_path, checkpoint):
     file = saved(checkpoint(model := resnet()), tmp_path / "last.ckpt")
-    assert_same(open_network(file, arch="test_resnet", vocab=OLD), model)
+    assert_same(open_network(file, arch="test_resnet", vocab=OLD, size=32, **LEVELS), model)
 
 
 def test_a_noted_or_built_size_is_used(tmp_path):
     file = saved({"state_dict": resnet().state_dict(), "hyper_parameters": {"img_size": 40}}, tmp_path / "last.ckpt")
-    assert open_network(file, arch="test_resnet", vocab=OLD).example().shape[-1] == 40
-    assert open_network(file, arch="test_resnet", vocab=OLD, size=24).example().shape[-1] == 24
+    assert open_network(file, arch="test_resnet", vocab=OLD, **LEVELS).example().shape[-1] == 40
+    assert open_network(file, arch="test_resnet", vocab=OLD, size=24, **LEVELS).example().shape[-1] == 24
     for is_dynamic in (False, True):
         model = timm.create_model("test_vit", num_classes=3, img_size=48, dynamic_img_size=is_dynamic)
         assert open_network(model, vocab=OLD).example().shape[-1] == 48
@@ -101,7 +108,7 @@ def test_torchvisions_transform_input_is_kept_and_saved(tmp_path, arch):
         if isinstance(part, nn.Conv2d):
             nn.init.kaiming_normal_(part.weight)  # or the input hardly reaches the output
     with pytest.warns(UserWarning, match="transform_input=True"):
-        opened = open_network(weights_file(model, tmp_path / "best.pth"), arch=arch, vocab=OLD, size=80)
+        opened = open_network(weights_file(model, tmp_path / "best.pth"), arch=arch, vocab=OLD, size=80, **LEVELS)
     save_folder(assert_same(opened, model), tmp_path / "model")
     assert_same(open_network(tmp_path / "model"), model)
 
@@ -118,7 +125,7 @@ def test_torchvisions_transform_input_is_kept_and_saved(tmp_path, arch):
 def test_weights_with_a_replaced_head_open(tmp_path, arch, make, path, head):
     (model := make(arch)).set_submodule(path, head)
     file = weights_file(settled(model), tmp_path / "best.pth")
-    save_folder(assert_same(open_network(file, arch=arch, vocab=OLD, size=32), model), tmp_path / "model")
+    save_folder(assert_same(open_network(file, arch=arch, vocab=OLD, size=32, **LEVELS), model), tmp_path / "model")
 
 
 def two_layers():
@@ -148,7 +155,7 @@ def test_a_whole_pickled_model_is_that_model(tmp_path, make):
     file = saved(model := make(), tmp_path / "whole.pt")
     with pytest.raises(MVCNError, match="--trust-pickle"):
         open_network(file, vocab=OLD)
-    opened = open_network(file, arch="test_resnet", vocab=OLD, size=16, trust_pickle=True)
+    opened = open_network(file, arch="test_resnet", vocab=OLD, size=16, trust_pickle=True, **LEVELS)
     save_folder(assert_same(opened, model), tmp_path / "model")
 
 
@@ -156,9 +163,12 @@ def test_torchscript_predicts_and_with_its_architecture_takes_classes(colours, t
     torch.jit.trace(nn.Sequential(model := resnet(), nn.Softmax(1)), torch.zeros(1, 3, 32, 32)).save(
         file := tmp_path / "m.pt"
     )
-    options, out = ["--labels", ",".join(OLD), "--size", 32, "--trust-pickle"], ["-o", tmp_path / "out", "--views", 1]
+    options, out = (
+        ["--labels", ",".join(OLD), "--size", 32, *LEVEL_FLAGS, "--trust-pickle"],
+        ["-o", tmp_path / "out", "--views", 1],
+    )
     assert "TorchScript" in mvcn("predict", file, colours / "new", *options[:-1], fails=True)
-    opened = open_network(file, vocab=OLD, size=32, trust_pickle=True)
+    opened = open_network(file, vocab=OLD, size=32, trust_pickle=True, **LEVELS)
     torch.testing.assert_close(opened.network(opened.example()), model(opened.example()).log_softmax(1))
     assert len(mvcn("predict", file, colours / "later", *options, "--json")) == 4
     assert "TorchScript" in mvcn("add", file, colours / "new", *options, *out, fails=True)
@@ -202,7 +212,8 @@ def test_a_final_softmax_is_applied_once(colours, end):
 def test_one_logit_is_two_classes(tmp_path, ending):
     model = resnet(num_classes=1)
     model.fc = nn.Sequential(model.fc, *ending)
-    for source, hints in [(model, {}), (weights_file(model, tmp_path / "best.pth"), {"arch": "test_resnet"})]:
+    described = {"arch": "test_resnet", "size": 32, **LEVELS}
+    for source, hints in [(model, {}), (weights_file(model, tmp_path / "best.pth"), described)]:
         with pytest.raises(MVCNError, match="name both"):
             open_network(source, vocab=["faulty"], **hints)
         save_folder(open_network(source, vocab=["good", "faulty"], **hints), tmp_path / "model", overwrite=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -13,13 +14,16 @@ pytest.importorskip("transformers")
 import transformers
 from huggingface_hub import constants
 from huggingface_hub.errors import EntryNotFoundError
-from tiny_models import OLD, TO_TENSOR, image_text_folder, layers, transformers_folder
+from tiny_models import OLD, TO_TENSOR, encoder_folder, image_text_folder, layers, transformers_folder
 
 from mvcn_fast import Classifier, MVCNError, add_classes, export_onnx
 from mvcn_fast._backbones import published
+from mvcn_fast._backbones.classes import Classes
 from mvcn_fast._backbones.preprocessing import probe_image
 from mvcn_fast._backbones.published import download_size
+from mvcn_fast._backbones.text_encoder import in_words
 from mvcn_fast._storage.opening import open_network
+from mvcn_fast._teaching.class_texts import _texts
 from mvcn_fast._teaching.second_backbone import with_second_backbone
 
 NAMES = ["Oat_Milk", "iced-tea", "x" * 200]
@@ -177,3 +181,67 @@ def test_a_download_tells_its_size_first(files, size, hub_cache, tmp_path, monke
     assert download_size("siglip") == size * 10**6 and not fetched
     published.Published(SIGLIP).fetch_weights()
     assert list(fetched) == files and f"{SIGLIP} ({size} MB)" in fetched[files[0]]
+
+
+@pytest.mark.parametrize(
+    ("names", "read"),
+    [
+        (["001.Bluebell", "/c/crocus", "n02085620-Chihuahua"], ["bluebell", "crocus", "chihuahua"]),
+        (["099_Iris", "100_Lily", "101_Rose"], ["iris", "lily", "rose"]),
+        (["1.5 l", "15 l", "1,500 ml"], ["1 point 5 l", "15 l", "1500 ml"]),
+        (["01.euro", "02.euro", "7 up"], ["01 euro", "02 euro", "7 up"]),
+        (["colt's foot", "salt/pepper", "A+"], ["colts foot", "salt pepper", "a plus"]),
+    ],
+)
+def test_a_name_is_read_as_its_words(names, read):
+    memory = SimpleNamespace(added=torch.ones(3, dtype=torch.bool))
+    assert list(map(in_words, _texts(Classes(names), memory))) == read
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_a_cached_model_needs_no_answer_from_the_hub(is_silent, hub_cache, monkeypatch):
+    image_text_folder(hub_cache)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1)
+    monkeypatch.setattr(published, "_PATIENCE", 0.1)
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waits for the hub"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as hub:
+        hub.bind(("127.0.0.1", 0))
+        if is_silent:
+            hub.listen()
+        address = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        files = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        model = Classifier.load("siglip")
+        assert len(embed_texts(model, NAMES)) == 3 and model.backbones[0].network.hub_name == SIGLIP
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "DINOv3ConvNextModel",
+        "CLIPVisionModel",
+        "CLIPVisionModelWithProjection",
+        "SiglipVisionModel",
+        "Siglip2VisionModel",
+    ],
+)
+def test_a_model_without_a_classifier_gives_its_own_embedding(kind, tmp_path):
+    torch.manual_seed(0)
+    folder, photo = encoder_folder(tmp_path / "encoder", kind), probe_image((64, 64))
+    model = getattr(transformers, kind).from_pretrained(folder)
+    output = model(**transformers.AutoImageProcessor.from_pretrained(folder)(photo, return_tensors="pt"))
+    wanted = F.normalize(output.image_embeds if "Projection" in kind else output.pooler_output)
+    for backbone in map(Classifier.load, (folder, model)):
+        found = features(backbone, backbone.backbones[0].preprocessing(photo)[None])
+        torch.testing.assert_close(found, wanted, atol=2e-2, rtol=0)  # DINOv3's processor does not round its pixels
+    joined(folder).save(tmp_path / "model")  # which checks the scores of what it wrote
+
+
+def test_a_tuned_naflex_classifier_is_refused_for_that(tmp_path):
+    model = transformers.Siglip2ForImageClassification.from_pretrained(image_text_folder(tmp_path, "Siglip2Model"))
+    model.save_pretrained(tmp_path)
+    with pytest.raises(MVCNError, match="NaFlex classifier"):
+        Classifier.load(tmp_path)

@@ -10,7 +10,7 @@ pytest.importorskip("fastai")
 import timm
 from colours import photo, write_photos
 from safetensors.torch import save_file
-from tiny_models import OLD, settled, timm_model, torchvision_model, vision_learner, weights_file
+from tiny_models import LEVEL_FLAGS, LEVELS, OLD, settled, timm_model, torchvision_model, vision_learner, weights_file
 from torch import nn
 from torchvision import models
 
@@ -30,20 +30,22 @@ def assert_same_logits(network, model):
 def test_a_state_dict_with_any_prefix(tmp_path, prefix):
     model = settled(timm.create_model("test_resnet", num_classes=3))
     file = weights_file(model, tmp_path / "weights.pth", prefix)
-    assert_same_logits(load_classifier(file, arch="test_resnet", vocab=OLD).model, model)
+    assert_same_logits(load_classifier(file, arch="test_resnet", vocab=OLD, size=32, **LEVELS).model, model)
 
 
 def test_a_checkpoint_of_torchvisions_whose_head_has_dropout(tmp_path):
     model = torchvision_model()
     torch.save({"epoch": 3, "model_state_dict": model.state_dict()}, tmp_path / "last.pt")
-    assert_same_logits(load_classifier(tmp_path / "last.pt", arch="shufflenet_v2_x0_5", vocab=OLD).model, model)
+    assert_same_logits(
+        load_classifier(tmp_path / "last.pt", arch="shufflenet_v2_x0_5", vocab=OLD, size=32, **LEVELS).model, model
+    )
 
 
 def test_the_weights_tell_whose_architecture_a_shared_name_is(colours, tmp_path, mvcn):
     model = settled(models.efficientnet_b0(num_classes=3))
     save_file(model.state_dict(), file := tmp_path / "weights.safetensors")
     (tmp_path / "labels.txt").write_text("\n".join(OLD))
-    described = ["--arch", "efficientnet_b0", "--labels", tmp_path / "labels.txt", "--size", 32]
+    described = ["--arch", "efficientnet_b0", "--labels", tmp_path / "labels.txt", "--size", 32, *LEVEL_FLAGS]
     mvcn("add", file, colours / "new", "-o", tmp_path / "model", *described)
     loaded = load_classifier(tmp_path / "model")
     assert_same_logits(loaded.model, model)
@@ -59,7 +61,7 @@ class Unknown:
     [
         ("weights.pth", "", "--arch"),
         ("weights.pth", "--arch test_resnet", "--labels"),
-        ("weights.pth", "--arch test_resnet --labels a,b", "2 names, but the model has 3"),
+        ("weights.pth", "--arch test_resnet --labels a,b --size 32 --mean 0 --std 1", "2 names, but the model has 3"),
         ("weights.pth", "--arch test_resnet --labels nothing.txt", "nothing.txt"),
         ("weights.pth", "--arch test_vit --labels a,b,c", "not those of a test_vit"),
         ("weights.pth", "--arch torchvision:resnet81", "resnet18"),

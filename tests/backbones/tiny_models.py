@@ -7,6 +7,8 @@ from torch import nn
 from torchvision import models, transforms
 
 OLD = ["blue", "green", "red"]
+LEVELS = {"mean": [0.5], "std": [0.5]}
+LEVEL_FLAGS = ["--mean", 0.5, "--std", 0.5]
 SMALL = {"channels": (4, 4, 8, 8), "stem_width": 4}
 TO_TENSOR = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
 TO_SMALL_TENSOR = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
@@ -48,6 +50,23 @@ def transformers_model(kind="ViTForImageClassification"):
 def transformers_folder(folder, kind="ViTForImageClassification"):
     transformers_model(kind).save_pretrained(folder)
     processor().save_pretrained(folder)
+    return folder
+
+
+def encoder_folder(folder, kind="DINOv3ViTModel"):
+    """A backbone for which transformers has no classifier."""
+    import transformers
+
+    family, square = kind.partition("Vision")[0], {"height": 32, "width": 32}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"patch_size": 8, **({"num_patches": 16} if family == "Siglip2" else {"image_size": 32})}
+    if "ConvNext" in kind:
+        sizes = {"hidden_sizes": [4, 4, 8, 16], "depths": [1, 1, 1, 1]}
+    images = {"Siglip2": {"patch_size": 8, "max_num_patches": 16}, "CLIP": {"size": 32, "crop_size": square}}
+    kind = getattr(transformers, kind)
+    kind(kind.config_class(**sizes)).save_pretrained(folder)
+    image_processor = getattr(transformers, f"{'DINOv3ViT' if 'DINO' in family else family}ImageProcessor")
+    image_processor(**images.get(family, {"size": square})).save_pretrained(folder)
     return folder
 
 
@@ -131,6 +150,7 @@ KINDS = {
     "transformers folder": lambda _, scratch: (transformers_folder(scratch / "base"), {}),
     "transformers object": lambda *_: (transformers_model("ResNetForImageClassification"), {"transform": processor()}),
     "transformers backbone": lambda _, scratch: (transformers_folder(scratch / "base", "Dinov2Model"), {}),
+    "encoder backbone": lambda _, scratch: (encoder_folder(scratch / "base"), {}),
     "image-text backbone": lambda _, scratch: (image_text_folder(scratch / "base", "CLIPModel"), {}),
     "vision_learner on timm": lambda photos, _: (vision_learner(photos), {}),
     "vision_learner on torchvision, exported": lambda photos, scratch: (
@@ -140,7 +160,7 @@ KINDS = {
     "torchvision": lambda *_: (torchvision_model(), {"vocab": OLD}),
     "state dict": lambda _, scratch: (
         weights_file(settled(timm.create_model("test_resnet", num_classes=3)), scratch / "base.pth", "module."),
-        {"vocab": OLD, "arch": "test_resnet", "size": 32},
+        {"vocab": OLD, "arch": "test_resnet", "size": 32, **LEVELS},
     ),
     "layers": lambda *_: (layers(), {"vocab": OLD, "transform": TO_TENSOR}),
     "layers as a backbone": lambda *_: (layers()[:-1], {"vocab": [], "transform": TO_TENSOR}),

@@ -114,5 +114,6 @@ def test_a_models_numbered_labels_file(digit_folders, mvcn, tmp_path):
     torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), weights := tmp_path / "base.pth")
     (labels := tmp_path / "labels.txt").write_text("0 cat\n1 dog\n")
     photo = photos(digit_folders / "novel/train")[0]
-    (answer,) = mvcn("predict", weights, photo, "--arch", "test_resnet", "--labels", labels, "--json")
+    described = ["--arch", "test_resnet", "--size", 32, "--mean", 0, "--std", 1]
+    (answer,) = mvcn("predict", weights, photo, *described, "--labels", labels, "--json")
     assert {each["label"] for each in answer["predictions"]} == {"cat", "dog"}

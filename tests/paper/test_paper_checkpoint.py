@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -16,15 +15,6 @@ from mvcn_fast import MVCNError
 from mvcn_fast._backbones.preprocessing import probe_image
 from mvcn_fast._photos.dataset_formats import MINI_FILES
 from mvcn_fast._storage.opening import open_network
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_assumed():
-    """Not as a mark, which would reach the session's fixtures too."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "This model does not say")
-        yield
-
 
 BASE = [f"old {index}" for index in range(6)]
 DEPTHS = {"rfs-resnet12": (1, 1, 1, 1), "rfs-resnet18": (1, 1, 2, 2), "resnet12": None}

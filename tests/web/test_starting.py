@@ -3,6 +3,8 @@
 import shutil
 
 import pytest
+import timm
+import torch
 
 from mvcn_fast._web.page import general_model, starting
 from mvcn_fast._web.page.server import Server
@@ -87,6 +89,15 @@ def test_each_start_gets_a_new_workspace_and_earlier_work_resumes(
     assert page.fetch("/api/starts")["workspaces"] == [{"name": "mine_workspace", "model": "mine", "photos": 4}]
     page.fetch("/api/starts", {"kind": "resume", "name": "mine_workspace"})
     assert page.overview()["names"] == ["a", "b", "c", "pink"]
+
+
+def test_a_file_of_weights_starts_once_its_preprocessing_is_given(serve, refused, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), tmp_path / "best.pth")
+    page, start = serve(None), {"kind": "own", "name": "best.pth", "arch": "test_resnet", "labels": "a,b"}
+    with refused("--size 160 --mean"):
+        page.fetch("/api/starts", start)
+    page.fetch("/api/starts", {**start, "size": 32, "mean": "0", "std": "1,1,1"})
+    assert page.overview()["names"] == ["a", "b"]
 
 
 def test_the_command_needs_no_model(mvcn, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from mvcn_fast._backbones.classes import Classes
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.noted_classes import NotedClasses
 from mvcn_fast._backbones.preprocessing import Preprocessing
 from mvcn_fast._backbones.two_backbones import TwoBackboneNetwork
 
@@ -20,7 +21,7 @@ from mvcn_fast._backbones.two_backbones import TwoBackboneNetwork
 class Hints:
     """What the user says of a model, as `novel_learner` documents it."""
 
-    vocab: Sequence[str] | None = None
+    vocab: Sequence[str] | Path | None = None
     transform: Any = None
     pretrained: bool = True
     trust_pickle: bool = False
@@ -43,6 +44,8 @@ class Opened:
     """Further fields of its `LabelledNetwork`: a `text_encoder`, and `PAST` for a model that we taught."""
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
     """What formats 1 and 2 stored in place of a memory."""
+    noted: NotedClasses | None = None
+    """The classes that its trainer noted, against which the user's names are checked."""
 
 
 class CannotWrite(Exception):

@@ -46,12 +46,13 @@ class ImageTextAdapter(Adapter):
             return _of_object(source, hints)
         if isinstance(source, nn.Module) or (place := Published.at(source)) is None:
             return None
-        if "image_half" in (config := place.json(CONFIG)) and isinstance(source, Path):
+        at_hand = place.or_cached()
+        if "image_half" in (config := at_hand.json(CONFIG)) and isinstance(source, Path):
             return _of_saved(source)
         is_classifier = any("ForImageClassification" in name for name in config.get("architectures") or ())
-        if is_classifier or not {"text_config", "vision_config"} <= config.keys() or place.file("adapter_config.json"):
+        if is_classifier or not {"text_config", "vision_config"} <= config.keys():
             return None
-        return _of_published(place, hints)
+        return None if at_hand.file("adapter_config.json") else _of_published(place, at_hand, hints)
 
     def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         if not isinstance(network := classifier.network, ImageHalf):
@@ -80,6 +81,7 @@ def text_encoder_of(network: nn.Module) -> TextEncoder | None:
 
 def _text_half(place: Published, trust_pickle: bool = False, model: Any = None) -> tuple[Any, Any]:
     """Return its processor, and its weights unless they came with an object."""
+    place = place.or_cached("tokenizer_config.json")
     place.file("config.json")  # raises where the model cannot be reached
     if not place.file("tokenizer_config.json"):  # transformers would make up a tokenizer that knows no words
         raise MVCNError("its tokenizer (tokenizer_config.json) is missing")
@@ -99,12 +101,12 @@ def load_half(place: Published, half: str, trust_pickle: bool) -> Any:
             raise MVCNError(f"transformers could not load {place.name} ({briefly(error)})") from error
 
 
-def _of_published(place: Published, hints: Hints) -> Opened | None:
+def _of_published(place: Published, at_hand: Published, hints: Hints) -> Opened | None:
     with quiet_library() as library:
-        if not hasattr(library.MODEL_MAPPING.get(type(checked_config(place, library)), None), "get_text_features"):
+        if not hasattr(library.MODEL_MAPPING.get(type(checked_config(at_hand, library)), None), "get_text_features"):
             return None  # such as a model that writes about images
     is_folder = Path(place.name).is_dir()
-    opened = _opened(load_half(place, IMAGE, hints.trust_pickle), place, hints, None if is_folder else str(place))
+    opened = _opened(load_half(at_hand, IMAGE, hints.trust_pickle), at_hand, hints, None if is_folder else str(place))
     return _with_text_half(opened, place, trust_pickle=hints.trust_pickle)
 
 
@@ -112,7 +114,7 @@ def _of_object(model: Any, hints: Hints) -> Opened:
     """It may have been tuned since it was loaded, so its name stands only for its processor."""
     place = Published(model.name_or_path) if model.name_or_path else None
     model.float().eval()
-    opened = _opened(_only(IMAGE, model), place, hints, None)
+    opened = _opened(_only(IMAGE, model), place and place.or_cached(), hints, None)
     return _with_text_half(opened, place, model=_only(TEXT, model).cpu()) if place else opened
 
 
@@ -131,9 +133,10 @@ def _opened(model: Any, place: Published | None, hints: Hints, hub_name: str | N
     with quiet_library() as library:
         processor = place and own_processor(place.name, hints, library, revision=place.revision)
         if model.config.model_type == "siglip2":
-            model, processor = _for_square_images(model, processor, library)
-    preprocessing = None if processor is None else _described(Transformed(Processed(processor)))
-    return Opened(ImageHalf(_unnamed(model), hub_name), Classes([]), preprocessing)
+            own = model.config.vision_config
+            vision, weights, processor = on_square_grid(own, model.state_dict(), processor, library)
+            model = _built(library.SiglipConfig(vision_config=vision), IMAGE, library, None, state_dict=weights)
+    return Opened(ImageHalf(_unnamed(model), hub_name), Classes([]), described(processor))
 
 
 def _with_text_half(opened: Opened, place: Published, **options: Any) -> Opened:
@@ -142,8 +145,11 @@ def _with_text_half(opened: Opened, place: Published, **options: Any) -> Opened:
     return replace(opened, past={"text_encoder": TextEncoder(place, partial(_text_half, **options))})
 
 
-def _described(preprocessing: Preprocessing) -> Preprocessing:
+def described(processor: Any) -> Preprocessing | None:
     """As the steps that a folder will hold, so that saving changes no feature."""
+    if processor is None:
+        return None
+    preprocessing = Transformed(Processed(processor))
     return Steps(steps) if (steps := steps_for(preprocessing)) else preprocessing
 
 
@@ -171,18 +177,20 @@ def _only(half: str, model: Any) -> Any:
     return result
 
 
-def _for_square_images(model: Any, processor: Any, library: Any) -> tuple[Any, Any]:
-    """SigLIP 2's NaFlex models take a list of patches. On their own square grid, they compute what SigLIP does."""
-    vision, weights = model.config.vision_config.to_dict(), model.state_dict()
-    patch, key = vision["patch_size"], "vision_model.embeddings.patch_embedding.weight"
+def on_square_grid(config: Any, weights: dict[str, Tensor], processor: Any, library: Any) -> tuple[Any, Any, Any]:
+    """SigLIP 2's NaFlex models take a list of patches. On their own square grid, they compute what SigLIP does.
+
+    Return SigLIP's vision configuration, weights and processor.
+    """
+    vision = config.to_dict()
+    patch, key = vision["patch_size"], next(key for key in weights if key.endswith("patch_embedding.weight"))
     side = isqrt(vision.pop("num_patches")) * patch
     weights[key] = weights[key].unflatten(1, (patch, patch, -1)).permute(0, 3, 1, 2).contiguous()
     del vision["model_type"]
-    config = library.SiglipConfig(vision_config={**vision, "image_size": side})
     if processor is not None:
         kept = {name: getattr(processor, name) for name in ("image_mean", "image_std", "resample")}
         processor = library.SiglipImageProcessor(size={"height": side, "width": side}, **kept)
-    return _built(config, IMAGE, library, None, state_dict=weights), processor
+    return {**vision, "image_size": side}, weights, processor
 
 
 def _unnamed(model: Any) -> Any:

@@ -19,6 +19,7 @@ from mvcn_fast._backbones.blueprint import without_weights
 from mvcn_fast._backbones.classes import numbered_classes
 from mvcn_fast._backbones.files import WEIGHT_SUFFIXES
 from mvcn_fast._backbones.layers import output_of
+from mvcn_fast._backbones.noted_classes import noted_classes
 from mvcn_fast._backbones.paper_checkpoint import in_timms_terms, is_paper_checkpoint
 from mvcn_fast._backbones.preprocessing import probe_image
 from mvcn_fast._backbones.weight_files import read_checkpoint
@@ -56,7 +57,7 @@ class StateDictAdapter(Adapter):
             opened = _rebuilt(source, content, hints, settings)
         if opened.preprocessing is None and hints.transform is None:
             opened = replace(opened, preprocessing=usual_for(opened.network))
-        return with_stated(opened, hints, stated)
+        return replace(with_stated(opened, hints, stated), noted=noted_classes(settings))
 
 
 ADAPTER = StateDictAdapter()

@@ -141,7 +141,12 @@ def create_model(name: str, pretrained: bool, **options: Any) -> nn.Module:
     if not name.startswith(("hf-hub:", "hf_hub:")):
         _check_name(name)
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
+        if not (pretrained and (file := _cached_weights(name))):
+            return timm.create_model(name, pretrained=pretrained, **options)
+        overlay = {**(options.pop("pretrained_cfg_overlay", None) or {}), "file": str(file), "custom_load": False}
+        model: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        model.pretrained_cfg.pop("file", None)  # or the path would travel in `learn.export`
+        return model
     except Exception as error:  # the hub's client and its HTTP library have no common base
         if not pretrained:
             raise
@@ -149,6 +154,15 @@ def create_model(name: str, pretrained: bool, **options: Any) -> nn.Module:
             f"could not download or load the weights of {name} ({briefly(error)}): "
             "check the connection, or pass the folder of a saved model"
         ) from error
+
+
+def _cached_weights(name: str) -> Path | None:
+    """The file of a timm name's weights, where only the cache can give it."""
+    config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    if config is None or not config.hf_hub_id or config.hf_hub_filename:
+        return None
+    place = Published(config.hf_hub_id)
+    return None if (cached := place.or_cached(WEIGHTS)) is place else cached.file(WEIGHTS)
 
 
 def _has_head(model: Any) -> bool:

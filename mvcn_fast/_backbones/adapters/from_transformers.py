@@ -85,17 +85,19 @@ class TransformersAdapter(Adapter):
             if not any(kind.__name__ == "PreTrainedModel" for kind in type(source).__mro__):
                 return None
             with quiet_library() as library:
-                return _opened(_with_head(source, library), _processor_of(source, hints, library))
+                return _opened(_with_head(source, library), processor_of(source, hints, library))
         if (place := Published.at(source)) is None:
             return None
-        config = place.json(CONFIG)
+        config = (place := place.or_cached()).json(CONFIG)
         if ("model_type" in config and "architecture" not in config) or (not config and place.file(_ADAPTER_CONFIG)):
             return _load(place, hints)
         if isinstance(source, Path):
             return None
+        if Path(place.name).is_dir() and hints.pretrained:  # in the cache
+            return from_timm.ADAPTER.open(Path(place.name), hints)
         if hints.pretrained and config:
             place.has_safetensors(hints.trust_pickle)
-        return from_timm.ADAPTER.open("hf-hub:" + "@".join(filter(None, (place.name, place.revision))), hints)
+        return from_timm.ADAPTER.open(f"hf-hub:{Published.at(source)}", hints)
 
     def relabel(self, network: nn.Module, names: Sequence[str]) -> None:
         if isinstance(network, TransformersNetwork):
@@ -216,7 +218,7 @@ def _base_of(place: Published, hints: Hints) -> Published:
             f"{place.name} holds only an adapter, and its base model ({name}) is not here: "
             f"correct `base_model_name_or_path` in its {_ADAPTER_CONFIG}, or merge the two with `merge_and_unload()`"
         )
-    return replace(base, revision=settings.get("revision"))
+    return replace(base, revision=settings.get("revision")).or_cached()
 
 
 def _adapted_model(
@@ -258,12 +260,12 @@ def _check_backbone(name: str, missing: Sequence[str]) -> None:
         raise MVCNError(f"{name} lacks weights that its image classifier needs, such as {lacking[0]}")
 
 
-def _processor_of(model: Any, hints: Hints, library: Any) -> Any:
+def processor_of(model: Any, hints: Hints, library: Any) -> Any:
     if isinstance(hints.transform, library.BaseImageProcessor):
         return hints.transform
     if not model.name_or_path:
         return None
-    return own_processor(model.name_or_path, hints, library)
+    return own_processor(Published(model.name_or_path).or_cached().name, hints, library)
 
 
 def own_processor(name: str, hints: Hints, library: Any, **options: Any) -> Any:
@@ -283,6 +285,11 @@ def _opened(model: Any, processor: Any, has_classes: bool = True) -> Opened:
         model.config.problem_type = None
     if model.config.problem_type == "regression":
         raise MVCNError("this model's `problem_type` is regression: it gives quantities, and has no classes")
+    if model.config.model_type == "siglip2":
+        raise MVCNError(
+            "this is a NaFlex classifier, which sees each photo in its own shape, and would answer otherwise on the "
+            "inputs of one size that are used here: start from the SigLIP 2 backbone, or tune one of a fixed size"
+        )
     network = TransformersNetwork(model, processor)
     if network.why_fixed:
         warnings.warn(f"Each photo gets one label, though {_MARKED_MULTI_LABEL}", stacklevel=2)

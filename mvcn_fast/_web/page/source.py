@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mvcn_fast._backbones.adapters.from_state_dicts import is_weights
 from mvcn_fast._backbones.files import as_path
 from mvcn_fast._backbones.network import LabelledNetwork
 from mvcn_fast._common.atomic import replacing_folder
@@ -79,11 +80,12 @@ def base_for(workspace: Workspace, source: Source) -> tuple[Source, Classifier]:
 
 def source_noted(noted: dict[str, Any], given: Source) -> Source:
     """The base of a workspace, as `base_for` noted it. A model that we saved describes itself."""
-    return (
-        given.other(noted["model"])
-        if "copy" in noted
-        else replace(given, model=noted["model"], **noted.get("hints", {}))
-    )
+    if "copy" in noted:
+        return given.other(noted["model"])
+    hints = noted.get("hints", {})
+    if is_weights(noted["model"]):  # earlier releases opened one without its size, mean and std
+        hints = {name: value for name, value in hints.items() if value is not None}
+    return replace(given, model=noted["model"], **hints)
 
 
 def check_unchanged(workspace: Workspace, given: Source, classifier: Classifier) -> None:

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveInt
 
 from mvcn_fast._backbones.files import CONFIG, WEIGHT_SUFFIXES
 from mvcn_fast._backbones.published import download_size
@@ -24,6 +24,9 @@ class Start(BaseModel):
     """Of the user's own model, or of the workspace."""
     arch: str = ""
     labels: str = ""
+    size: PositiveInt | None = None
+    mean: str = ""
+    std: str = ""
 
 
 class Starts:
@@ -58,8 +61,9 @@ class Starts:
         if start.kind != "own":
             source = self._given.other(STARTS[start.kind])
         elif (name := start.name.strip()) and "\0" not in name:
-            arch, labels = start.arch.strip() or self._given.arch, start.labels.strip() or self._given.labels
-            source = replace(self._given, model=name, arch=arch, labels=labels)
+            typed = {key: getattr(start, key).strip() for key in ("arch", "labels", "mean", "std")}
+            hints = {key: value for key, value in {**typed, "size": start.size}.items() if value}
+            source = replace(self._given, model=name, **hints)
         else:
             raise MVCNError("give the folder, the file or the name of your model")
         folders = (Path(f"{usual_workspace(source.model)}{f'_{number}' * (number > 1)}") for number in count(1))

@@ -28,13 +28,18 @@ function ownModel(models) {
   const field = (text, more) => h("input", { type: "text", placeholder: text, ariaLabel: text, ...more });
   const name = field("Its folder, file or name", { required: true, spellcheck: false });
   const [arch, labels] = [field("Its architecture, such as resnet50"), field("Its classes in order, as in cat,dog")];
+  const size = field("Its input's side in pixels, such as 224", { inputMode: "numeric", pattern: " *[1-9][0-9]* *" });
+  const mean = field("Its mean, as in 0.485,0.456,0.406");
+  const std = field("Its std, as in 0.229,0.224,0.225");
   const open = h("button.primary", {}, "Open my model");
   const onsubmit = (event) => {
     event.preventDefault();
-    start(open, { kind: "own", name: name.value, arch: arch.value, labels: labels.value });
+    const prepared = { size: Number(size.value) || null, mean: mean.value, std: std.value };
+    start(open, { kind: "own", name: name.value, arch: arch.value, labels: labels.value, ...prepared });
   };
   const nearby = models.map((model) => button(model, () => (name.value = model), { kind: "link" }));
-  const weights = h("details", {}, h("summary", {}, "It is a file of weights"), h("div.stack", {}, arch, labels));
+  const hints = h("div.stack", {}, arch, labels, size, mean, std);
+  const weights = h("details", {}, h("summary", {}, "It is a file of weights"), hints);
   return h("form.stack", { onsubmit }, name, nearby.length && h("div.row.wrap", {}, nearby), weights, open);
 }
 
