@@ -88,6 +88,7 @@ def test_the_commands_and_the_saved_folder_give_the_model_of_the_page(
 @pytest.mark.parametrize("kind", ["state dict", "vision_learner on torchvision, exported"])
 def test_the_commands_hold_for_a_file_of_weights_and_for_a_learner(serve, mvcn, check_same, colours, tmp_path, kind):
     base, options = tiny_models.KINDS[kind](colours / "old", tmp_path)
+    options |= {key: str(options[key][0]) for key in ("mean", "std") if key in options}  # as they are typed
     hints = {"labels": ",".join(options.pop("vocab"))} if "vocab" in options else {}
     page = serve(base, **hints, **options)
     page.add("teach", "pink")
