@@ -1,10 +1,10 @@
 """Add classes to a trained image classifier from a few photos, without its old data."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mvcn_fast._common.errors import MVCNError
+from mvcn_fast._common.telemetry import switch_off_telemetry as _switch_off_telemetry
 from mvcn_fast._storage.old_exports import register_old_modules as _register_old_modules
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ __all__ = [
     "save_classifier",
 ]
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports to its maker, from its first import on
+_switch_off_telemetry()
 _register_old_modules()
 
 

@@ -163,11 +163,18 @@ def test_a_misspelt_option_is_refused_by_name(shop):
         Classifier.load(shop).add(descriptions={"rose": "a rose"}, unlabeled="photos")
 
 
-@pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
-def test_onnxruntime_reports_to_nobody_unless_the_user_says_so(given, expected):
-    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
-    code = "import os, sys, mvcn_fast; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == f"{expected} False\n"
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, "1 1 True"), ({"ORT_DISABLE_TELEMETRY": "0", "HF_HUB_DISABLE_TELEMETRY": "0"}, "0 0 False")],
+)
+def test_no_library_reports_unless_the_user_says_so(given, expected):
+    environment = {name: value for name, value in os.environ.items() if not name.endswith(("TELEMETRY", "_TRACK"))}
+    code = """
+import os, sys, huggingface_hub.constants as hub, mvcn_fast
+assert 'onnxruntime' not in sys.modules
+print(os.environ['ORT_DISABLE_TELEMETRY'], os.environ['HF_HUB_DISABLE_TELEMETRY'], hub.HF_HUB_DISABLE_TELEMETRY)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment | given, text=True).strip() == expected
 
 
 def test_a_learner_shares_no_tensor_with_its_classifier(shop, colours):
