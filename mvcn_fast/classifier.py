@@ -14,6 +14,7 @@ import torch
 from mvcn_fast._backbones.features import DEFAULT_VIEWS
 from mvcn_fast._backbones.files import is_export
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.pixel_depth import with_bits
 from mvcn_fast._backbones.preprocessing import Transform
 from mvcn_fast._common.devices import Device, choose_device
 from mvcn_fast._common.errors import MVCNError
@@ -63,6 +64,7 @@ class Classifier(Model):
         size: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        pixel_bits: int | None = None,
         pretrained: bool = True,
         trust_pickle: bool = False,
         device: Device = None,
@@ -76,12 +78,14 @@ class Classifier(Model):
         - `arch`: The timm or torchvision architecture of a file of weights.
         - `size`: The side in pixels of the input that those weights were trained on; by default the architecture's.
         - `mean`, `std`: The normalisation that they were trained with, for pixels from 0 to 1.
+        - `pixel_bits`: How many bits its 16-bit photos use where they do not say, such as 12. A save keeps it.
         - `pretrained`: Whether a timm or torchvision name comes with its weights.
         - `trust_pickle`: Allow a `.pkl` file, although loading one can run any code.
         - `device`: By default a GPU if there is one.
         """
         hints = {"vocab": vocab, "transform": transform, "arch": arch, "size": size, "mean": mean, "std": std}
-        return model_of(open_model(model, device, pretrained=pretrained, trust_pickle=trust_pickle, **hints), cls)
+        whole = open_model(model, device, pixel_bits, pretrained=pretrained, trust_pickle=trust_pickle, **hints)
+        return model_of(whole, cls)
 
     @torch.random.fork_rng(devices=[])
     def add(
@@ -190,7 +194,8 @@ class Classifier(Model):
         - `trust_pickle`: As in `load`.
         - `reading`: The options of `add` from `fn_col` on.
         """
-        earlier = None if before is None else open_predictor(before, self.device, trust_pickle=trust_pickle)
+        hints = {"trust_pickle": trust_pickle, "pixel_bits": self.pixel_bits}  # both see the same photos
+        earlier = None if before is None else open_predictor(before, self.device, **hints)
         return evaluate(self, self.classes.respelt(read_held_out(data, read_data, **reading)), earlier)
 
     def retrain(
@@ -259,11 +264,11 @@ class Classifier(Model):
 
         - `overwrite`: Replace an earlier model, and never anything else. A folder that another change has been saved
           to since this model was loaded from it is refused, and so is a better model after `retrain`.
-        - `keep_statistics`: False leaves out the features of the photos that it was taught.
+        - `keep_statistics`: False writes a copy to hand on, without photos' features, history or descriptions.
         - `check_on`: A few photos on which the folder must give this model's scores, beside a made-up one.
         """
         whole, path = require_classes(joined(self)), Path(path).expanduser()
-        whole = whole if keep_statistics else whole.without_memory()
+        whole = whole if keep_statistics else whole.without_past()
         if not is_export(path):
             save_folder(whole, path, overwrite, check_on)
             return path
@@ -287,11 +292,13 @@ class Classifier(Model):
     ) -> "Written":
         """Write an ONNX file from `images` to `logits`, with `labels` and `preprocessing` as JSON in its metadata.
 
-        The file holds no photo's features, and is kept only if it gives this model's probabilities on real photos.
-        The result has the `largest_logit_difference`, and with `int8` the `int8_agreement` on `int8_photos` photos.
+        The file holds no photo's features and no history, though a head from few photos reveals which they were. It is
+        kept only if it gives this model's probabilities on real photos. The result has the `largest_logit_difference`,
+        and with `int8` the `int8_agreement` on `int8_photos` photos.
 
         - `familiarity`: Add the outputs `familiarity` and `unknown`, as in `predict` with that `unknown_rate`.
-        - `int8`: Photos as `predict` takes them, ten or more. Quantise to 8 bits, calibrated on up to half of them.
+        - `int8`: Photos as `predict` takes them, 60 or more that it was not taught. Quantise to 8 bits, calibrated on
+          up to half of them, if the others show that it keeps 90% of its answers.
         - `standalone`: Go from `photo`, uint8 RGB of shape (height, width, 3), to its `probabilities`.
         - `opset`: The ONNX opset. By default PyTorch's.
         """
@@ -316,12 +323,13 @@ class Classifier(Model):
         return edits.with_names_setting(model, use_names)
 
 
-def open_model(model: Any, device: Device = None, **hints: Any) -> LabelledNetwork:
+def open_model(model: Any, device: Device = None, pixel_bits: int | None = None, **hints: Any) -> LabelledNetwork:
     """Return any model as one network on `device`. `hints` are those of `Classifier.load`."""
     place = choose_device(device)
     if isinstance(model, Model):
         refuse_hints(hints, "a Classifier")
-        return joined(model.changed(backbones=tuple(backbone.on(place) for backbone in model.backbones)))
+        whole = joined(model.changed(backbones=tuple(backbone.on(place) for backbone in model.backbones)))
+        return replace(whole, preprocessing=with_bits(whole.preprocessing, pixel_bits))
     further = []
     if is_export(model) or hasattr(model, "dls"):
         from mvcn_fast._fastai.learner_adapter import LearnerAdapter
@@ -329,7 +337,7 @@ def open_model(model: Any, device: Device = None, **hints: Any) -> LabelledNetwo
         further.append(LearnerAdapter())
     whole = open_network(model, further, **hints)
     whole.network.to(place)
-    return whole
+    return replace(whole, preprocessing=with_bits(whole.preprocessing, pixel_bits))
 
 
 def open_for(samples: Sequence[Sample], model: Any, device: Device = None, **hints: Any) -> Classifier:
@@ -347,7 +355,7 @@ def open_predictor(model: Any, device: Device = None, **hints: Any) -> Evaluated
     """Return a `Classifier`, or another model that can only predict."""
     if is_onnx(model):
         refuse_hints(hints, "an ONNX file")
-        return Exported(model, None if device is None else str(device))
+        return Exported(model, None if device is None else str(device), pixel_bits=hints.get("pixel_bits"))
     whole = require_classes(open_model(model, device, **hints), check=hints.get("vocab") is not None)
     return predictor_of(whole, Classifier)
 

@@ -83,7 +83,8 @@ _ARGUMENTS = {
     "mvcn_callback": {"recipe": "_recipe", "n_base": "_n_base", "keep_statistics": "_keep_statistics"},
     "feature_cache": {"views": "_views", "seed": "_seed"},
 }
-_SET_AFTERWARDS = ("learn", "split_idx", "order", "columns", "min_side", "centre")  # on a callback or a transform
+# On a callback, a transform or a preprocessing.
+_SET_AFTERWARDS = ("learn", "split_idx", "order", "columns", "min_side", "centre", "pixel_bits")
 _NAMING_FILES = ("stamps", "text_encoder", "affixes", "duplicates", "conflicts", "suspect_labels")
 _OF_ONE_FIT = ("_fit", "_layers", "_raw", "_before", "_is_raw", "_is_trial", "_frozen")
 

@@ -1,6 +1,7 @@
 """Find out what any preprocessing does, by trying it on test images."""
 
 from collections.abc import Callable, Iterator
+from io import IOBase
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._backbones.preprocessing import (
     Preprocessing,
     Step,
@@ -20,7 +22,7 @@ from mvcn_fast._backbones.preprocessing import (
     timm_steps,
 )
 from mvcn_fast._photos.images import Openable, open_image
-from mvcn_fast._photos.pixels import side_for
+from mvcn_fast._photos.pixels import ANY_BITS, side_for
 
 
 def steps_for(preprocessing: Preprocessing) -> list[Step] | None:
@@ -122,13 +124,18 @@ def opener_for(preprocessing: Any) -> Callable[[Any], Any]:
     """From a file to what `preprocessing` needs of it. It raises for an unreadable one, and is safe in threads."""
     if getattr(preprocessing, "reads_files", False):
         return _checked
-    detail = detail_used(preprocessing)
-    return lambda photo: open_image(photo, *detail) if isinstance(photo, Openable) else photo
+    detail, bits = detail_used(preprocessing), bits_of(preprocessing)
+
+    def opened(photo: Any) -> Any:
+        is_lazy = callable(photo) or isinstance(photo, Tensor | dict | IOBase)  # the preprocessing would miss the bits
+        return open_image(photo, *detail, bits) if isinstance(photo, Openable) or (bits and is_lazy) else photo
+
+    return opened
 
 
 def _checked(photo: Any) -> Any:
     if isinstance(photo, Openable):
-        open_image(photo, min_side=1)
+        open_image(photo, min_side=1, bits=ANY_BITS)
     return photo
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mvcn_fast._backbones.backbone import Backbone
 from mvcn_fast._backbones.features import AFRESH, Backbones, Extractor
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._common.progress import progress
 
 _AT_ONCE = 512  # photos. A killed run loses no more work than this
@@ -63,7 +64,8 @@ class FeatureStore(Extractor):
             for tensor in (backbone.example(), *backbone.weights()):
                 digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
             self._keys[backbone.network] = digest.hexdigest()[:20]
-        return self._keys[backbone.network] + "-middle" * bool(backbone.middle)
+        depth = f"-{bits}bits" if (bits := bits_of(backbone.preprocessing)) else ""
+        return self._keys[backbone.network] + depth + "-middle" * bool(backbone.middle)
 
     def _plain(self, backbone: Backbone, photos: Sequence[Any]) -> list[Tensor]:
         return self.kept(self.key_of(backbone), photos, lambda some: AFRESH.features([backbone], some))

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from mvcn_fast._backbones.classes import Change, Classes
+from mvcn_fast._backbones.classes import Change, Classes, later_name
 from mvcn_fast._backbones.describing import prepare_alike
 from mvcn_fast._backbones.layers import LinearHead, find_head
+from mvcn_fast._backbones.pixel_depth import bits_of, with_bits
 from mvcn_fast._backbones.preprocessing import Preprocessing, first_of, probe_image
 from mvcn_fast._backbones.stamps import Stamps
 from mvcn_fast._backbones.text_encoder import TextEncoder
@@ -74,8 +75,18 @@ class LabelledNetwork:
         classes = Classes(self.classes.names)
         return LabelledNetwork(self.network.first, first_of(self.preprocessing), classes, None, layers, self.photo_size)
 
-    def without_memory(self) -> Self:
-        return replace(self, memory=None, typical=None, keeps_memory=False)
+    def without_past(self) -> Self:
+        """To hand on: today's classes, with no memory of photos, and nothing that tells what they were called."""
+        history, names = self.history, self.classes.names
+        renamed = {later_name(each.into, history[at + 1 :]) for at, each in enumerate(history) if each.into is not None}
+        # A WordNet id says what a class was before its rename or merge.
+        aliases = {
+            alias: rows
+            for alias, rows in self.classes.aliases.items()
+            if renamed.isdisjoint(names[row] for row in rows)
+        }
+        classes = replace(self.classes, aliases=aliases, descriptions={})
+        return replace(self, classes=classes, history=(), memory=None, typical=None, keeps_memory=False)
 
     def fingerprint(self) -> list[float]:
         """Changes with the backbones, as when `learn.load` brings others. Remembered features are then out of date."""
@@ -84,6 +95,7 @@ class LabelledNetwork:
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         """The answers stay, but features of photos that were prepared otherwise cannot be solved with new ones."""
+        preprocessing = with_bits(preprocessing, bits_of(preprocessing) or bits_of(self.preprocessing))
         if both := getattr(self.preprocessing, "both", None):
             image = probe_image(self.photo_size)
             if preprocessing(image).shape == both.first(image).shape:

@@ -59,7 +59,7 @@ def evaluate(
     from mvcn_fast.classifier import Classifier, open_predictor
 
     # Of two models, --arch and its like describe the one that is a file of weights.
-    hints, plain = described.hints(), {"trust_pickle": described.trust_pickle}
+    hints, plain = described.hints(), {"trust_pickle": described.trust_pickle, "pixel_bits": described.pixel_bits}
     describes_earlier = before is not None and is_weights(before)
     classifier = open_predictor(model, device, **plain if describes_earlier and not is_weights(model) else hints)
     earlier = None if before is None else open_predictor(before, device, **hints if describes_earlier else plain)

@@ -15,13 +15,15 @@ from mvcn_fast._photos.answers import UNKNOWN_RATE
 if TYPE_CHECKING:
     from mvcn_fast._backbones.network import LabelledNetwork
 
+_REVEALS = "A head that was taught from few photos still reveals which they were, to anyone who has candidates to try."
+
 
 def export(
     model: options.Model,
     output: Annotated[Path, Option("--output", "-o", help="NAME.onnx, or a folder.")],
     int8: Annotated[
         list[Path] | None,
-        Option(metavar="PHOTOS", help="Shrink the file to 8 bits, using these ten or more unlabelled photos."),
+        Option(metavar="PHOTOS", help="Shrink the file to 8 bits, if 60 or more new photos show that it agrees."),
     ] = None,
     standalone: Annotated[
         bool, Option("--standalone", help="Make the file take a photo's pixels, and give probabilities.")
@@ -35,7 +37,7 @@ def export(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write a copy of MODEL to share, without its memory of photos: one ONNX file, or a folder."""
+    """Write a copy of MODEL to share, without its history or its memory of photos: one ONNX file, or a folder."""
     from mvcn_fast._photos.listing import readable_images
 
     target, hints = output.expanduser(), described.hints()
@@ -61,6 +63,8 @@ def export(
         print(f"Wrote {one_line(output)}. onnxruntime's logits are within {difference:.1e} of PyTorch's.")
     if not (json or familiarity or predictor_of(classifier).why_no_familiarity):
         print("Unlike the model, the file does not flag unknown photos. With --familiarity it does.")
+    if not json:
+        print(_REVEALS)
 
 
 def _open(model: str, hints: dict[str, Any]) -> "LabelledNetwork":
@@ -78,8 +82,9 @@ def _export_folder(model: str, hints: dict[str, Any], output: Path, overwrite: b
     if as_path(model).resolve() == output.expanduser().resolve():
         raise MVCNError(f"that would erase what {output} remembers of its photos: export to another folder")
     check_output(output.expanduser(), overwrite)
-    save_folder(_open(model, hints).without_memory(), output.expanduser(), overwrite)
+    save_folder(_open(model, hints).without_past(), output.expanduser(), overwrite)
     if json:
         print_json({"output": str(output)})
     else:
-        print(f"Wrote {one_line(output)}, without the memory of photos. Keep the original to teach it further.")
+        print(f"Wrote {one_line(output)}, without history or memory of photos. Keep the original to teach it further.")
+        print(_REVEALS)

@@ -21,6 +21,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier outpu
 TrustPickle = Annotated[
     bool, Option("--trust-pickle", help="Load a pickle, such as a fastai .pkl, which can run any code.")
 ]
+PixelBits = Annotated[
+    int | None, Option(min=8, max=16, help="The bits that 16-bit photos use, such as 12. The model keeps it.")
+]
 SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable photos, with a warning.")]
 Encoding = Annotated[str | None, Option(help="The encoding of a CSV file that is not UTF-8: cp1252, utf-16, ...")]
 ClassDepth = Annotated[int | None, Option(min=1, help="Which level of nested folders names the classes, from 1.")]
@@ -66,6 +69,7 @@ _GROUPS: dict[type, dict[str, Any]] = {
             str | None, Option(help="What the model's training subtracted from pixels of 0 to 1, as R,G,B.")
         ],
         "std": Annotated[str | None, Option(help="What the model's training then divided them by, as R,G,B.")],
+        "pixel_bits": PixelBits,
         "trust_pickle": TrustPickle,
     },
     Reading: {

@@ -39,7 +39,7 @@ def predict(
     files = readable_images(images, skip_unreadable, headers_only=True)
     with importing():
         predictor = open_quickly(model, device, described)
-    sorter = None if sort_into is None else Sorter(sort_into, predictor.names)
+    sorter = None if sort_into is None else Sorter(sort_into, predictor.names, predictor.pixel_bits)
     unreadable: Unreadable = {}
     printed = 0
     with ExitStack() as stack:
@@ -83,7 +83,7 @@ def open_quickly(model: str, device: str | None, described: ModelOptions) -> Pre
 
     if is_onnx(model):
         refuse_hints(described.hints(), "an ONNX file")
-        return OnnxModel(model, device)
+        return OnnxModel(model, device, pixel_bits=described.pixel_bits)
     from mvcn_fast.classifier import open_predictor
 
     return open_predictor(model, device, **described.hints())

@@ -98,7 +98,7 @@ def _open(model: str, device: str | None, described: ModelOptions, threads: int 
 
     if is_onnx(model):  # which needs no torch
         refuse_hints(described.hints(), "an ONNX file")
-        return OnnxModel(model, device, threads)
+        return OnnxModel(model, device, threads, described.pixel_bits)
     import torch
 
     from mvcn_fast._web.server.torch_model import TorchModel

@@ -16,6 +16,7 @@ class ModelOptions:
     size: int | None = None
     mean: str | None = None
     std: str | None = None
+    pixel_bits: int | None = None
     trust_pickle: bool = False
 
     def hints(self) -> dict[str, Any]:
@@ -25,7 +26,8 @@ class ModelOptions:
             is_list = "," in labels and not os.path.isfile(os.path.expanduser(labels))
             vocab = [name.strip() for name in labels.split(",")] if is_list else Path(labels)
         levels = {"mean": _numbers(self.mean, "--mean"), "std": _numbers(self.std, "--std")}
-        return {"arch": self.arch, "vocab": vocab, "size": self.size, "trust_pickle": self.trust_pickle, **levels}
+        reading = {"pixel_bits": self.pixel_bits, "trust_pickle": self.trust_pickle}
+        return {"arch": self.arch, "vocab": vocab, "size": self.size, **reading, **levels}
 
 
 def refuse_hints(hints: Mapping[str, Any], model: str) -> None:

@@ -163,7 +163,9 @@ def _unseen_answers(
 def _shared_classes(before: Evaluated, after: Evaluated, samples: Sequence[Sample]) -> dict[str, str]:
     """From the earlier model's names to today's, through the renames and merges since."""
     is_ancestor = list(after.history[: len(before.history)]) == list(before.history)
-    since = after.history[len(before.history) :] if is_ancestor else ()
+    # An export has no history, though its names may be from after the renames.
+    is_as_named = not before.history and list(after.names[: len(before.names)]) == list(before.names)
+    since = after.history[len(before.history) :] if is_ancestor and not is_as_named else ()
     names = {name: later_name(name, since) for name in before.classes.names}
     names = {
         old: after.classes.names[rows[0]] for old, new in names.items() if len(rows := after.classes.rows(new)) == 1

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import ImageOps
 
 from mvcn_fast._photos.images import open_image
+from mvcn_fast._photos.pixels import ANY_BITS
 from mvcn_fast._photos.samples import photo_named
 
 _THUMBNAIL = 144
@@ -41,6 +42,6 @@ def lost_to(row: Mapping[str, Any]) -> str:
 
 
 def _thumbnail(photo: Any, side: int = _THUMBNAIL) -> str:
-    small = ImageOps.contain(open_image(photo, side), (side, side))
+    small = ImageOps.contain(open_image(photo, side, bits=ANY_BITS), (side, side))
     small.save(jpeg := io.BytesIO(), "JPEG", quality=70)
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

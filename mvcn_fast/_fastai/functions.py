@@ -40,13 +40,14 @@ def load_classifier(
     std: Sequence[float] | None = None,
     vocab: Sequence[str] | Path | None = None,
     transform: Transform | None = None,
+    pixel_bits: int | None = None,
 ) -> Learner:
     """A Learner for prediction, evaluation or as a base, from a saved folder or any other base of `novel_learner`.
 
     A `.pkl` file from `learn.export` loads only with `trust_pickle`, since loading one can run any code.
     """
     hints: dict[str, Any] = {"arch": arch, "size": size, "mean": mean, "std": std, "vocab": vocab}
-    whole = open_model(folder, device, trust_pickle=trust_pickle, transform=transform, **hints)
+    whole = open_model(folder, device, trust_pickle=trust_pickle, transform=transform, pixel_bits=pixel_bits, **hints)
     return predicting_learner(require_classes(whole, check=vocab is not None), whole.device)
 
 
@@ -57,12 +58,13 @@ def save_classifier(
 
     The save is atomic, and is refused unless the folder gives the Learner's scores. `overwrite` replaces an earlier
     model, and never any other folder. `keep_statistics=False` leaves out the features of the photos that it was
-    taught. Later changes then take every class as an original one, and keep none either.
+    taught, its history and its descriptions. Later changes then take every class as an original one, and keep no
+    features either.
     """
     (whole, photos), path = _with_photos(learn), Path(folder).expanduser()
     if (state := vars(learn).get("_mvcn_round")) and state.recipe is None:
         warnings.warn("this Learner has had no fit with `MVCNCallback()`, so it is not fit for use", stacklevel=2)
-    save_folder(whole if keep_statistics else whole.without_memory(), path, overwrite, photos)
+    save_folder(whole if keep_statistics else whole.without_past(), path, overwrite, photos)
     return path
 
 

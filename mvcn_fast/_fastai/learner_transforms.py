@@ -19,6 +19,7 @@ from torch import Tensor
 
 from mvcn_fast._backbones.both_inputs import BothInputs
 from mvcn_fast._backbones.describing import detail_used
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._backbones.preprocessing import Preprocessing, Step, crop_and_flip, first_of, probe_image, resizes
 from mvcn_fast._backbones.unpickling import MissingCode
 from mvcn_fast._common.errors import MVCNError
@@ -32,7 +33,7 @@ class LearnerPreprocessing:
     """All that a Learner does to a validation photo, on the CPU. It keeps the augmentation too, for later fits."""
 
     def __init__(self, transforms: Transforms) -> None:
-        self.transforms = transforms
+        self.transforms, self.pixel_bits = transforms, getattr(transforms.opening[0], "pixel_bits", None)
 
     def __call__(self, photo: Any) -> Tensor:
         (batch,) = Pipeline(self.transforms.after_batch, split_idx=1)((self.item(photo)[None],))
@@ -87,6 +88,7 @@ def transforms_for(preprocessing: Preprocessing) -> Transforms:
             transforms.opening[0].columns = first.transforms.columns
     if isinstance(opener := transforms.opening[0], OpenImage):
         opener.min_side, opener.centre = detail_used(preprocessing)
+        opener.pixel_bits = bits_of(preprocessing)
     return transforms
 
 

@@ -38,13 +38,14 @@ class OpenImage(Opener):
 
     min_side: int | None = None  # as for `open_image`
     centre = False
+    pixel_bits: int | None = None
 
     def __init__(self, grey: bool = False) -> None:
         super().__init__()
         self.grey = grey
 
     def encodes(self, item: Any) -> PILImage:
-        image = open_image(self.photo(item), self.min_side, self.centre)
+        image = open_image(self.photo(item), self.min_side, self.centre, self.pixel_bits)
         return PILImageBW(image.convert("L")) if self.grey else PILImage(image)
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from scipy.stats import binomtest
 from sklearn.datasets import load_sample_images
 from torch import Tensor, nn
 
 from mvcn_fast._backbones.describing import detail_used, opener_for
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._backbones.preprocessing import black_and_white, resizes
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import progress
@@ -20,7 +20,6 @@ from mvcn_fast._photos.images import open_image
 
 TOLERANCE = 1e-3  # of the largest logit, on the same input
 _PROBABILITY_TOLERANCE = 0.02  # on the same photo, as for a folder
-_LEAST_AGREEMENT = 0.8  # of an 8-bit model with the full one. A sound one flips some photos that the model is unsure of
 
 
 class NotStandalone(MVCNError):
@@ -33,7 +32,7 @@ class Check:
     def __init__(self, classifier: LabelledNetwork, module: nn.Module, photos: Sequence[Any]) -> None:
         opener, self._module = opener_for(classifier.preprocessing), module
         self.prepare = lambda photo: classifier.preprocessing(opener(photo)).as_subclass(Tensor).float().cpu()
-        self.detail = detail_used(classifier.preprocessing)
+        self.detail, self.bits = detail_used(classifier.preprocessing), bits_of(classifier.preprocessing)
         # Wide and tall, with centres between two pixels, and one that must be enlarged.
         boxes = [(0, 0, 640, 427), (170, 0, 493, 427), (0, 0, 575, 427), (250, 150, 400, 260)]
         samples = [Image.fromarray(each).crop(box) for each in load_sample_images().images for box in boxes]
@@ -58,26 +57,21 @@ class Check:
     def same_answers(self, standalone: Any) -> None:
         """Raise unless this graph gives the same probabilities for the same photos."""
         session = _session(standalone)
-        found = [session.run(None, {"photo": np.asarray(open_image(each, *self.detail))})[0] for each in self._photos]
+        images = (open_image(each, *self.detail, self.bits) for each in self._photos)
+        found = [session.run(None, {"photo": np.asarray(each)})[0] for each in images]
         if not (gap := self._gap(torch.from_numpy(np.stack(found)))) <= _PROBABILITY_TOLERANCE:
             raise NotStandalone(f"resizing inside the file changes a probability by {gap:.2f}: export a plain one")
 
-    def agreement(self, full: Any, small: Any, photos: Sequence[Any]) -> float:
-        """The percentage of `photos` to which both graphs give one class. Raise if it is clearly too low."""
-        sessions, same = [_session(full), _session(small)], 0
-        for photo in progress(photos, "Comparing"):
-            given = {"images": self.prepare(photo).numpy()[None]}
-            same += len({each.run(["logits"], given)[0].argmax() for each in sessions}) == 1
-        if binomtest(same, len(photos), _LEAST_AGREEMENT, "less").pvalue < 0.05:
-            raise MVCNError(
-                f"in 8 bits this model keeps its answer for only {same} of {len(photos)} photos, so nothing was "
-                "written: export it without int8"
-            )
-        return 100 * same / len(photos)
+    def classes_from(self, models: Sequence[Any], photos: Sequence[Any]) -> list[list[int]]:
+        """For each graph, the class that it gives to each photo."""
+        sessions = list(map(_session, models))
+        inputs = ({"images": self.prepare(photo).numpy()[None]} for photo in progress(photos, "Comparing"))
+        found = [[each.run(["logits"], given)[0].argmax() for each in sessions] for given in inputs]
+        return np.transpose(found).tolist()
 
-    def is_matched_by(self, prepare: Callable[[Any], np.ndarray]) -> bool:
+    def is_matched_by(self, prepare: Callable[[Any, int | None], np.ndarray]) -> bool:
         """The inputs count too, since the model may be so sure of these photos that nothing moves it."""
-        inputs = torch.from_numpy(np.stack(list(map(prepare, self._photos))))
+        inputs = torch.from_numpy(np.stack([prepare(each, self.bits) for each in self._photos]))
         if inputs.shape != self.inputs.shape:
             return False
         levels = float(((inputs - self.inputs).abs() / self._grey_level).mean((1, 2, 3)).max())

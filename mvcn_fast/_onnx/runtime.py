@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from mvcn_fast._common.progress import progress
 from mvcn_fast._photos.answers import UNKNOWN_RATE, Answer, Predictor, check_unknown_rate, decide
 from mvcn_fast._photos.images import ahead, open_image
 from mvcn_fast._photos.listing import Unreadable, sparing
-from mvcn_fast._photos.pixels import side_for
+from mvcn_fast._photos.pixels import checked_bits, side_for
 from mvcn_fast._photos.steps import ExactInputs, Inputs
 
-_KEYS = ("labels", "preprocessing", "exact_inputs", "added", "aliases", "history")  # tools add others, not in JSON
+# Tools add others, not in JSON. Only earlier releases wrote a history.
+_KEYS = ("labels", "preprocessing", "exact_inputs", "pixel_bits", "added", "aliases", "history")
 _BATCH = 8  # onnxruntime is no quicker on more
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -35,8 +37,11 @@ def is_onnx(model: object) -> bool:
 class OnnxModel(Predictor):
     """A file from `mvcn export`, as it was written or as onnxruntime's tools left it."""
 
-    def __init__(self, path: str | Path, device: str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, path: str | Path, device: str | None = None, threads: int | None = None, pixel_bits: int | None = None
+    ) -> None:
         self.path = path = Path(path).expanduser()
+        self._stated_bits = checked_bits(pixel_bits)
         providers = _providers(device)
         if not path.is_file():
             raise MVCNError(f"{path} does not exist")
@@ -65,6 +70,10 @@ class OnnxModel(Predictor):
     @property
     def why_no_familiarity(self) -> str | None:
         return None if self.gives_familiarity else super().why_no_familiarity
+
+    @property
+    def pixel_bits(self) -> int | None:
+        return self._stated_bits or self.metadata.get("pixel_bits")
 
     @property
     def names(self) -> Sequence[str]:
@@ -116,12 +125,12 @@ class OnnxModel(Predictor):
         if self._is_standalone:
             side = exact["min_side"] if exact else side_for(described["input_size"][1:])
             centre = exact["centre"] if exact else described["crop_mode"] == "center"
-            return lambda photo: np.asarray(open_image(photo, side, centre))
+            return lambda photo: np.asarray(open_image(photo, side, centre, self.pixel_bits))
         if not exact and described.get("custom"):
             raise MVCNError(
                 f"{self.path} cannot describe its model's own transforms: predict with the model it came from"
             )
-        return ExactInputs(**exact) if exact else Inputs(**described)
+        return partial(ExactInputs(**exact) if exact else Inputs(**described), bits=self.pixel_bits)
 
 
 def open_session(model: str | bytes, providers: Sequence[Any] = (_CPU,), threads: int | None = None) -> Any:

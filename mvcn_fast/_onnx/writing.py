@@ -1,7 +1,6 @@
-"""One ONNX file with a model, its labels and its preprocessing. It holds nothing of any single photo."""
+"""One ONNX file with a model, its labels and its preprocessing. It holds no history, and no photo's features."""
 
 import json
-import random
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
@@ -21,14 +20,14 @@ from mvcn_fast._backbones.preprocessing import resizes
 from mvcn_fast._common.atomic import check_output_file, replacing_file, reserved
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import progress
+from mvcn_fast._onnx.agreement import shown_agreement, split_photos
 from mvcn_fast._onnx.check import Check, NotStandalone
 from mvcn_fast._photos.answers import check_unknown_rate
 from mvcn_fast._photos.given import readable_photos
 from mvcn_fast._photos.steps import ExactInputs, Inputs
+from mvcn_fast._solver.memory import UNLABELLED
 from mvcn_fast._teaching.joining import predictor_of
 from mvcn_fast._teaching.model import Model
-
-_FEWEST_INT8_PHOTOS, _MOST_CALIBRATED, _MOST_COMPARED = 10, 100, 200
 
 
 class Written(NamedTuple):
@@ -68,29 +67,31 @@ def write_onnx(
             "this model does not resize its photos, and its export does not say what size they had: "
             "give `export_onnx` the Learner with its data, or add classes to it first"
         )
-    if int8 is not None and len(int8) < _FEWEST_INT8_PHOTOS:
-        raise MVCNError(f"int8 needs at least {_FEWEST_INT8_PHOTOS} photos like those that the model will see")
     if standalone and opset is not None and opset < 18:
         raise MVCNError("a standalone file resizes photos as Pillow does, which needs opset 18 or later")
     if int8 is not None and opset is not None and opset < 13:
         raise MVCNError("int8 needs opset 13 or later")
+    memory = classifier.memory
+    taught = set(memory.digests[memory.labels != UNLABELLED].tolist() if memory else ())
+    calibrating, compared = ([], []) if int8 is None else split_photos(int8, taught)
     with reserved(path):  # from the check of `overwrite` to the write
         check_output_file(path, overwrite, is_same_kind=lambda file: file.suffix.lower() == ".onnx")
         network = deepcopy(with_native_network(classifier).network).cpu().float().eval()
         module = _Exported(replace(classifier, network=network), unknown_rate).eval()
-        check = Check(classifier, module, [*photos, *(int8 or ())[:2]])
+        check = Check(classifier, module, [*photos, *calibrating[:2]])
         described = _described(classifier, check, standalone)
         model = _traced(module, check.inputs[:2], opset)
         written = Written(check.same_outputs(model))
         if standalone:  # tried before quantising, whose own error would hide that of the resizing
             check.same_answers(_standalone(deepcopy(model), described))
         if int8 is not None:
-            model, agreement, compared = _in_8_bits(model, int8, check)
-            written = Written(written.largest_logit_difference, agreement, compared)
+            model, agreement = _in_8_bits(model, calibrating, compared, check)
+            written = Written(written.largest_logit_difference, agreement, len(compared))
         model = _standalone(model, described) if standalone else model
-        classes = classifier.classes
+        classes = classifier.without_past().classes
         facts = {"labels": list(classes.names), "added": list(classes.added), "aliases": dict(classes.aliases)}
-        for key, value in {**facts, "history": list(map(asdict, classifier.history)), **described}.items():
+        depth = {"pixel_bits": check.bits} if check.bits else {}
+        for key, value in {**facts, **described, **depth}.items():
             model.metadata_props.add(key=key, value=json.dumps(value))
         with replacing_file(path) as draft:
             draft.write_bytes(model.SerializeToString())
@@ -191,12 +192,9 @@ def _standalone(model: Any, described: dict[str, Any]) -> Any:
     return model
 
 
-def _in_8_bits(model: Any, photos: Sequence[Any], check: Check) -> tuple[Any, float, int]:
-    """The quantised model, how often in percent it agrees with `model`, and on how many held-out photos."""
+def _in_8_bits(model: Any, calibrating: Sequence[Any], compared: Sequence[Any], check: Check) -> tuple[Any, float]:
+    """The quantised model, and how often in percent it agrees with `model`."""
     from mvcn_fast._onnx.int8 import quantised
 
-    drawn = random.Random(0).sample(list(photos), len(photos))  # they come sorted by class
-    cut = min(len(drawn) // 2, _MOST_CALIBRATED)
-    small = quantised(model, (check.prepare(each).numpy() for each in progress(drawn[:cut], "Calibrating")))
-    held_out = drawn[cut : cut + _MOST_COMPARED]
-    return small, check.agreement(model, small, held_out), len(held_out)
+    small = quantised(model, (check.prepare(each).numpy() for each in progress(calibrating, "Calibrating")))
+    return small, shown_agreement(*check.classes_from([model, small], compared))

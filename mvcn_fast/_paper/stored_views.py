@@ -15,6 +15,7 @@ from torch import Tensor
 from mvcn_fast._backbones.feature_store import FeatureStore
 from mvcn_fast._backbones.features import Backbones, Batch, inputs_for, photo_batches, stream_outputs
 from mvcn_fast._backbones.files import plain_tensors
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._backbones.preprocessing import Augmentation, crop_and_flip, paper_augmentation, probe_image
 from mvcn_fast._common.atomic import replacing_file
 from mvcn_fast._common.devices import without_tf32
@@ -55,7 +56,8 @@ class _Views:
 
     def __call__(self, source: Any) -> Batch:
         # Seeded by the image itself, so that its views depend on neither its neighbours nor the number of workers.
-        return self.seeded(open_image(source), int(_name_of(source)[:8], 16))
+        image = open_image(source, bits=bits_of(self.backbones[0].preprocessing))
+        return self.seeded(image, int(_name_of(source)[:8], 16))
 
     def seeded(self, image: Image.Image, seed: int) -> Batch:
         """A second backbone gets the plain view alone."""

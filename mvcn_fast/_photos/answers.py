@@ -62,6 +62,11 @@ class Predictor:
         raise NotImplementedError
 
     @property
+    def pixel_bits(self) -> int | None:
+        """How many of their 16 bits its photos use, where they do not say."""
+        raise NotImplementedError
+
+    @property
     def why_no_familiarity(self) -> str | None:
         """What to say where its answers have no familiarity."""
         return f"{NO_FAMILIARITY}, since the file was exported without `--familiarity`."
@@ -169,8 +174,8 @@ _DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")  # names that 
 class Sorter:
     """It never moves a photo, never replaces a file, and writes nothing outside `root`."""
 
-    def __init__(self, root: Path, names: Sequence[str]) -> None:
-        self._root = root.expanduser().resolve()
+    def __init__(self, root: Path, names: Sequence[str], pixel_bits: int | None = None) -> None:
+        self._root, self._bits = root.expanduser().resolve(), pixel_bits
         if self._root.exists() and not self._root.is_dir():
             raise MVCNError(f"{root} is a file: give the name of a folder to sort into.")
         self._folders: dict[str | None, str] = {None: UNKNOWN}
@@ -186,7 +191,7 @@ class Sorter:
             from mvcn_fast._photos.images import open_image  # not at the top, since `mvcn --help` imports this file
 
             with TemporaryDirectory() as scratch:
-                open_image(photo).save(cut := Path(scratch, f"{photo.path.stem}.png"))
+                open_image(photo, bits=self._bits).save(cut := Path(scratch, f"{photo.path.stem}.png"))
                 return self.copy(cut, label)
         folder = self._root / self._folders[label]
         if folder.resolve().parent != self._root:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._common.progress import progress
 from mvcn_fast._photos.images import ahead, open_image
+from mvcn_fast._photos.pixels import ANY_BITS
 from mvcn_fast._photos.samples import Crop, Sample
 
 NO_DIGEST = 0
@@ -58,7 +59,7 @@ def without_duplicates(samples: Sequence[Sample], digests: Sequence[int]) -> tup
 
 
 def _of_pixels(photo: Any) -> int:
-    image = open_image(photo)
+    image = open_image(photo, bits=ANY_BITS)  # the same for every model
     digest = hashlib.sha256(f"{image.width} {image.height} ".encode())
     for top in range(0, image.height, _ROWS):
         digest.update(image.crop((0, top, image.width, min(top + _ROWS, image.height))).tobytes())

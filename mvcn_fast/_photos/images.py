@@ -19,7 +19,7 @@ import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._photos.pixels import TOO_LARGE, check_size, cropped, from_array, reduced, upright_rgb
+from mvcn_fast._photos.pixels import ANY_BITS, TOO_LARGE, check_size, cropped, from_array, reduced, upright_rgb
 from mvcn_fast._photos.samples import Crop
 
 pillow_heif.register_heif_opener()
@@ -49,22 +49,26 @@ _SMALL_PIXELS = 16_000_000  # larger images are decoded one at a time, to bound 
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def open_image(source: Openable, min_side: int | None = None, centre: bool = False) -> Image.Image:
+def open_image(
+    source: Openable, min_side: int | None = None, centre: bool = False, bits: int | None = None
+) -> Image.Image:
     """Return `source` as upright 8-bit RGB, on white where it was transparent. `source` is left as it was.
 
-    With `min_side` it is `reduced`, which for a JPEG saves most of the decoding.
+    With `min_side` it is `reduced`, which for a JPEG saves most of the decoding. `bits` is the depth of a 16-bit photo
+    that declares none.
     """
 
     def finished(image: Image.Image) -> Image.Image:
-        return upright_rgb(image) if min_side is None else reduced(upright_rgb(image), min_side, centre)
+        image = upright_rgb(image, bits)
+        return image if min_side is None else reduced(image, min_side, centre)
 
     try:
         with _quiet_pillow():
             photo = plain_photo(source() if callable(source) else source)
             if isinstance(photo, Crop):
-                return finished(cropped(_whole(photo.path, photo.path.stat().st_mtime_ns), photo.box))
+                return finished(cropped(_whole(photo.path, photo.path.stat().st_mtime_ns, bits), photo.box))
             if isinstance(photo, np.ndarray):
-                return finished(from_array(photo))
+                return finished(from_array(photo, bits))
             if isinstance(photo, Image.Image):
                 return finished(photo)
             with _open_header(photo) as image:
@@ -81,9 +85,9 @@ def open_image(source: Openable, min_side: int | None = None, centre: bool = Fal
 
 
 @lru_cache(2)
-def _whole(path: Path, version: int) -> Image.Image:
+def _whole(path: Path, version: int, bits: int | None) -> Image.Image:
     """A table lists the boxes of one photo together, so that it is seldom decoded twice."""
-    return open_image(path)
+    return open_image(path, bits=bits)
 
 
 def plain_photo(photo: Any) -> Any:
@@ -114,7 +118,7 @@ def check_readable(photo: Any, *, header_only: bool = False) -> str | None:
         if header_only and not isinstance(photo, Crop):
             with _quiet_pillow(), _open_header(photo):
                 return None
-        open_image(photo, min_side=1)
+        open_image(photo, min_side=1, bits=ANY_BITS)  # its depth is for the model to know
     except Exception as error:
         return why_unreadable(error)
     return None

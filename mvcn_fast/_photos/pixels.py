@@ -1,7 +1,6 @@
 """Bring pixels of any mode, depth, size and orientation to upright 8-bit RGB."""
 
 import io
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -24,24 +23,24 @@ def check_size(width: int, height: int) -> None:
         raise MVCNError("it has no pixels")
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image, bits: int | None = None) -> Image.Image:
     """Return `image` itself if it is upright RGB already, and else a new image."""
     check_size(*image.size)
-    result = with_colour_narrowed(image)
+    result = with_colour_narrowed(image, bits)
     result.load()  # before reading the orientation: loading a TIFF turns it and drops the tag
     with suppress(Exception):  # damaged metadata is no reason to refuse sound pixels
         if result.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             ImageOps.exif_transpose(result := result.copy(), in_place=True)
-    result = _to_rgb(result, original=image)
+    result = _to_rgb(result, declared_bits(image), bits)
     if result is not image:
         result.info = {}  # or the next call would turn it again
     return result
 
 
-def _to_rgb(image: Image.Image, original: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, declared: int | None, stated: int | None) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image)
-        grey = _from_numbers(values) if image.mode == "F" else narrowed(values, declared_bits(original))
+        grey = _from_numbers(values) if image.mode == "F" else narrowed(values, _depth(values, declared, stated))
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
@@ -52,14 +51,14 @@ def _to_rgb(image: Image.Image, original: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def from_array(values: np.ndarray) -> Image.Image:
+def from_array(values: np.ndarray, bits: int | None = None) -> Image.Image:
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[:, :, 0]
     if values.ndim != 2 and not (values.ndim == 3 and values.shape[2] in (2, 3, 4)):
         raise MVCNError(f"an array must be height x width, with up to 4 channels last, not {values.shape}")
     check_size(*values.shape[:2])
     if values.dtype != np.uint8:
-        values = narrowed(values) if values.dtype.str[1:] == "u2" else _from_numbers(values)
+        values = narrowed(values, _depth(values, None, bits)) if values.dtype.str[1:] == "u2" else _from_numbers(values)
     return Image.fromarray(values)
 
 
@@ -91,7 +90,8 @@ def _from_numbers(values: np.ndarray) -> np.ndarray:
     )
 
 
-BITS_VARIABLE = "MVCN_PIXEL_BITS"
+ANY_BITS = -1
+"""For a look at a photo in which its brightness does not matter: the fewest bits that hold its values."""
 _S_MAX_SAMPLE_VALUE = 341
 _WIDE_COLOUR = re.compile(r"RGB[AX]?;16[BLN]|[RGBA]")  # a single letter is one plane of a TIFF
 _NATIVE = "L" if sys.byteorder == "little" else "B"
@@ -106,33 +106,42 @@ def declared_bits(image: Image.Image) -> int | None:
         # Other values are the photo's own maximum.
         if bits := next((bits for bits in range(8, 17) if np.all(np.equal(tags.get(tag, 0), 2**bits - 1))), None):
             return bits
-    # Editors write these, and use the whole range. Pillow stretches the two formats to it.
-    is_whole = image.info.get("icc_profile") or "transparency" in image.info or image.format in ("PPM", "JPEG2000")
-    return 16 if is_whole else None
+    return 16 if image.format in ("PPM", "JPEG2000") else None  # Pillow stretches these from the depth that they state
 
 
-def narrowed(values: np.ndarray, declared: int | None = None) -> np.ndarray:
-    """The top 8 of the bits in use: those that the file declares, or else that the user states, or else all 16."""
-    if not _within(values, 0, 2**16 - 1):
+def checked_bits(bits: int | None) -> int | None:
+    if bits is not None and not (isinstance(bits, int) and 8 <= bits <= 16):
+        raise MVCNError(f"`pixel_bits` (--pixel-bits) must be a whole number from 8 to 16, not {bits!r}")
+    return bits
+
+
+def _depth(values: np.ndarray, declared: int | None, stated: int | None) -> int:
+    """The bits in use: those that the file declares, or else that the user states, or else all 16 if it shows them."""
+    needed = next((bits for bits in range(8, 17) if _within(values, 0, 2**bits - 1)), None)
+    if needed is None:
         raise MVCNError(f"its values run from {values.min()} to {values.max()}, so save it with 8 or 16 unsigned bits")
-    bits = declared if declared and _within(values, 0, 2**declared - 1) else _stated_bits()
-    if bits and not _within(values, 0, 2**bits - 1):
-        raise MVCNError(f"it has more than the {bits} bits that {BITS_VARIABLE} states")
-    if not bits and _within(values, 0, 2**12 - 1) and (values % 257).any():  # but for an 8-bit photo, stretched
+    if declared and needed <= declared:
+        return declared
+    if stated and stated != ANY_BITS:
+        if needed > stated:
+            raise MVCNError(f"it has more than the {stated} bits that the model's `pixel_bits` (--pixel-bits) states")
+        return stated
+    if needed == 16 or not (values % 257).any():  # an 8-bit photo, stretched
+        return 16
+    if stated is None:
         raise MVCNError(
-            f"it would be black with 16 bits, and does not say how many it uses, so state that as in {BITS_VARIABLE}=12"
+            f"it does not say how many of its 16 bits it uses, and {needed} hold its values, so state the camera's "
+            "depth with `pixel_bits=` in `Classifier.load` (--pixel-bits), as 10, 12 or 14, or as 16 if it is just dark"
         )
-    bits = bits or 16
+    return needed
+
+
+def narrowed(values: np.ndarray, bits: int) -> np.ndarray:
+    """The top 8 of the bits in use."""
     return (np.clip(values, 0, 2**bits - 1) >> (bits - 8)).astype(np.uint8)
 
 
-def _stated_bits() -> int | None:
-    if (text := os.environ.get(BITS_VARIABLE)) and text not in map(str, range(8, 17)):
-        raise MVCNError(f"{BITS_VARIABLE} must be a number from 8 to 16, not {text!r}")
-    return int(text) if text else None
-
-
-def with_colour_narrowed(image: Image.Image) -> Image.Image:
+def with_colour_narrowed(image: Image.Image, stated: int | None) -> Image.Image:
     """`image` itself, unless it is 16-bit colour and still undecoded. Of that, Pillow would keep the high bytes."""
     if not (isinstance(image, ImageFile.ImageFile) and image.format in ("PNG", "TIFF") and _is_wide_colour(image)):
         return image
@@ -140,16 +149,27 @@ def with_colour_narrowed(image: Image.Image) -> Image.Image:
     image.fp.seek(0)
     data, declared = image.fp.read(), declared_bits(image)
     upper = _decoded(data, image.tell(), low_bytes=False)
-    bits = declared or _stated_bits()
-    if bits == 16 or not (bits or _within(np.asarray(upper)[..., :3], 0, 2 ** (12 - 8) - 1)):
+    if (declared or stated) == 16 or ((declared or stated) in (None, ANY_BITS) and _shows_top_bit(upper)):
         return upper
     if image.tile[0].codec_name == "libtiff" and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:  # type: ignore[attr-defined]
-        raise MVCNError("its compressed colour planes hold under 16 bits, so save it with 8 bits or uncompressed")
+        if (declared or stated) == ANY_BITS:
+            return upper
+        raise MVCNError(
+            "its compressed colour planes can be read only with all 16 bits, so save it with 8 bits or uncompressed, "
+            "or state `pixel_bits=16` (--pixel-bits) if it is just dark"
+        )
     values = np.asarray(upper).astype(np.uint16) << 8 | np.asarray(_decoded(data, image.tell(), low_bytes=True))
-    alpha = values[..., 3:]  # it may fill all 16 bits, however few the colours have
-    alpha = narrowed(alpha, bits if bits and alpha.max(initial=0) < 2**bits else 16)
-    upper.frombytes(np.dstack([narrowed(values[..., :3], declared), alpha]).tobytes())
+    colour, alpha = values[..., :3], values[..., 3:]
+    bits = _depth(colour, declared, stated)
+    alpha = narrowed(
+        alpha, bits if alpha.max(initial=0) < 2**bits else 16
+    )  # it may fill all 16, whatever the colours do
+    upper.frombytes(np.dstack([narrowed(colour, bits), alpha]).tobytes())
     return upper
+
+
+def _shows_top_bit(upper: Image.Image) -> bool:
+    return not _within(np.asarray(upper)[..., :3], 0, 127)
 
 
 def _is_wide_colour(image: ImageFile.ImageFile) -> bool:

@@ -27,9 +27,9 @@ class Inputs:
     round_down: bool = False
     """Where the centre lies between two pixels. timm rounds to the even one, and transformers down."""
 
-    def __call__(self, photo: Any) -> np.ndarray:
+    def __call__(self, photo: Any, bits: int | None = None) -> np.ndarray:
         min_side = None if self.interpolation == "nearest" else side_for(self.input_size[1:])
-        return self.transform(open_image(photo, min_side, centre=self.crop_mode == "center"))
+        return self.transform(open_image(photo, min_side, self.crop_mode == "center", bits))
 
     def transform(self, image: Image.Image) -> np.ndarray:
         """The same bits as timm gives for `image`."""
@@ -64,8 +64,8 @@ class ExactInputs:
     min_side: int | None = None
     centre: bool = False
 
-    def __call__(self, photo: Any) -> np.ndarray:
-        return Pipeline(self.steps)(open_image(photo, self.min_side, self.centre))
+    def __call__(self, photo: Any, bits: int | None = None) -> np.ndarray:
+        return Pipeline(self.steps)(open_image(photo, self.min_side, self.centre, bits))
 
 
 class Pipeline:

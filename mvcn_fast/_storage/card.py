@@ -28,7 +28,8 @@ pipeline_tag: image-classification
 
 The input is an upright image, brought to {size}. Every image gets one label.
 The folder holds no images. Any `statistics.tensors` holds the features of those that the model was taught, and
-`mvcn export` writes a copy without them. Weights that came from another model stay under that model's licence.
+`mvcn export` writes a copy without them. Even then, a head that was taught from few images reveals which they were, to
+anyone who has candidates to try. Weights that came from another model stay under that model's licence.
 """
 _SEAL = "\n<!-- Each save replaces this card until you edit it. Checksum: {} -->\n"
 # The checksums of every wording that had no seal, without its title, classes and size.

@@ -29,6 +29,7 @@ from mvcn_fast._backbones.files import (
     write_tensors,
 )
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.pixel_depth import bits_of, with_bits
 from mvcn_fast._backbones.preprocessing import Steps
 from mvcn_fast._backbones.stamps import Stamps
 from mvcn_fast._common.atomic import check_output_file, check_replaceable, replacing_folder, reserved
@@ -175,10 +176,11 @@ def _read(folder: Path, hints: Hints) -> Opened:
     if tensors and record["format_version"] > 2:
         memory, tensors = Memory.from_tensors(tensors, record["second_width"], Settings(**settings)), {}
     descriptions = {int(row): text for row, text in record.get("descriptions", {}).items()}
+    preprocessing = Steps(record["preprocessing"]) if "preprocessing" in record else opened.preprocessing
     return Opened(
         opened.network,
         replace(classes, aliases=record["aliases"], added=record["added"], descriptions=descriptions),
-        Steps(record["preprocessing"]) if "preprocessing" in record else opened.preprocessing,
+        with_bits(preprocessing, record.get("pixel_bits")),
         tuple(record["photo_size"]) if "photo_size" in record else None,
         past={
             "memory": memory,
@@ -239,6 +241,8 @@ def _write_record(classifier: LabelledNetwork, folder: Path) -> None:
         "history": [asdict(change) for change in classifier.history],
         "sha256": {name: _checksum(folder / name) for name in (WEIGHTS, STATISTICS) if (folder / name).exists()},
     }
+    if bits := bits_of(classifier.preprocessing):
+        record["pixel_bits"] = bits
     if classifier.photo_size:
         record["photo_size"] = classifier.photo_size
     config = {key: value for key, value in config_of(folder).items() if key != "mvcn_fast"}

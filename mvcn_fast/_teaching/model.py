@@ -13,6 +13,7 @@ from typing_extensions import Self
 from mvcn_fast._backbones.backbone import Backbone
 from mvcn_fast._backbones.classes import Change, Classes
 from mvcn_fast._backbones.features import stream_plain
+from mvcn_fast._backbones.pixel_depth import bits_of
 from mvcn_fast._backbones.stamps import Stamps
 from mvcn_fast._photos.answers import UNKNOWN_RATE, Answer, Predictor, check_unknown_rate, decide
 from mvcn_fast._photos.listing import Unreadable
@@ -73,6 +74,10 @@ class FixedModel(Predictor):
     @property
     def names(self) -> Sequence[str]:
         return self.classes.names
+
+    @property
+    def pixel_bits(self) -> int | None:
+        return bits_of(self.backbones[0].preprocessing)
 
     @property
     def device(self) -> torch.device:

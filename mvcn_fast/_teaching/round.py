@@ -18,6 +18,7 @@ from mvcn_fast._common.errors import MVCNError
 from mvcn_fast._photos.digests import Copies, without_duplicates
 from mvcn_fast._photos.given import TeachingPhotos
 from mvcn_fast._photos.images import open_image
+from mvcn_fast._photos.pixels import ANY_BITS
 from mvcn_fast._photos.samples import Sample, abridge, clean_label
 from mvcn_fast._solver.memory import UNLABELLED, Memory, check_photo_count
 from mvcn_fast._teaching.class_texts import reads_names
@@ -182,7 +183,7 @@ def one_size(preprocessing: Preprocessing, samples: Sequence[Sample]) -> tuple[i
     """Return the photos' width and height where the preprocessing does not resize them."""
     if not samples or resizes(preprocessing):
         return None
-    sizes = [open_image(sample.image).size for sample in samples]
+    sizes = [open_image(sample.image, bits=ANY_BITS).size for sample in samples]
     ((width, height), _), *others = Counter(sizes).most_common()
     if others:
         odd = [

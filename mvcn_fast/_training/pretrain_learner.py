@@ -30,7 +30,7 @@ from mvcn_fast._fastai.transforms import Augment, OpenImage, Preprocess, Transfo
 from mvcn_fast._fastai.view import carry, network_of
 from mvcn_fast._photos.datasets import hold_out, is_dataset, read_dataset
 from mvcn_fast._photos.listing import _conflicts
-from mvcn_fast._photos.pixels import side_for
+from mvcn_fast._photos.pixels import checked_bits, side_for
 from mvcn_fast._photos.samples import Listing, Split, abridge
 from mvcn_fast._storage.folder import read_folder
 from mvcn_fast._training.presets import FROM_SCRATCH, FROM_WEIGHTS, HEAD_ALONE, Pretraining, get_preset
@@ -45,6 +45,7 @@ def pretrain_learner(
     pretrained: bool | None = None,
     freeze: bool | None = None,
     size: int | None = None,
+    pixel_bits: int | None = None,
     model_args: Mapping[str, Any] | None = None,
     augment: bool | Augmentation = True,
     flip: bool = True,
@@ -72,6 +73,7 @@ def pretrain_learner(
     - `pretrained`: Whether to start from the weights that `arch` comes with. By default only for a saved folder.
     - `freeze`: Train the head alone. The backbone stays as it is, BatchNorm statistics included.
     - `size`: The side of the input in pixels; by default the architecture's own.
+    - `pixel_bits`: As in `Classifier.load`.
     - `model_args`: For `timm.create_model`, such as `drop_block_rate`, or ResNet-12's `widths`.
     - `augment`: True for the paper's crop, colour jitter and flip; False for none; or from a PIL image to another.
     - `flip`: Whether the paper's augmentation may mirror an image.
@@ -116,6 +118,7 @@ def pretrain_learner(
     with no_random(seed):
         model = new_model(settings, names)
         transforms = pretraining_transforms(model, augment, flip, min_scale)
+        transforms.opening[0].pixel_bits = checked_bits(pixel_bits)
         dls = make_dls(split, Classes(names), transforms, device, own_batch, num_workers)
     dls.train.drop_last = True  # BatchNorm cannot train on a last batch of one image
 

@@ -22,6 +22,7 @@ from mvcn_fast._backbones.adapters import with_native_network
 from mvcn_fast._backbones.describing import detail_used
 from mvcn_fast._backbones.features import AFRESH
 from mvcn_fast._backbones.network import LabelledNetwork
+from mvcn_fast._backbones.pixel_depth import bits_of, with_bits
 from mvcn_fast._backbones.preprocessing import Preprocessing, timm_steps
 from mvcn_fast._common.devices import default_workers
 from mvcn_fast._common.errors import MVCNError
@@ -150,7 +151,7 @@ def _own_network(teacher: Model) -> LabelledNetwork:
 def _other_network(teacher: Model, course: Course) -> LabelledNetwork:
     settings = replace(FROM_WEIGHTS, arch=str(course.arch), pretrained=course.has_weights, size=course.size)
     network = new_model(settings, teacher.classes.names)
-    inputs = timm_steps(timm.data.resolve_input_data_config(network))
+    inputs = with_bits(timm_steps(timm.data.resolve_input_data_config(network)), teacher.pixel_bits)
     unfound: dict[str, Any] = {"head": None, "head_layers": (), "memory": None, "typical": None, "text_encoder": None}
     whole = replace(
         joined(teacher), network=network.to(teacher.device), preprocessing=inputs, photo_size=None, **unfound
@@ -233,7 +234,7 @@ def _view(
     preprocessing: Preprocessing, min_side: int | None, schedule: Schedule, item: tuple[Any, Tensor, Tensor]
 ) -> tuple[Tensor, ...]:
     """An answer is for the photo as it is, so its colours stay, and its left and right."""
-    image = open_image(item[0], min_side)
+    image = open_image(item[0], min_side, bits=bits_of(preprocessing))
     shape = image.width / image.height
     if torch.rand(()) < schedule.cropped:
         image = RandomResizedCrop((image.height, image.width), (0.5, 1), (shape * 3 / 4, shape * 4 / 3))(image)

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,9 @@ from mvcn_fast import (
     load_classifier,
     save_classifier,
 )
+from mvcn_fast._onnx.agreement import shown_agreement, split_photos
 from mvcn_fast._photos.answers import NO_FAMILIARITY
+from mvcn_fast._photos.digests import digest_of
 from mvcn_fast._photos.images import open_image
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -56,7 +59,8 @@ def test_a_default_file_holds_the_network_and_nothing_of_the_photos(folder, plai
 
 
 def test_a_folder_to_hand_on_answers_alike_without_the_memory(mvcn, folder, held_out, tmp_path):
-    mvcn("export", folder, "-o", shared := tmp_path / "shared")
+    assert "reveals which" in mvcn("export", folder, "-o", shared := tmp_path / "shared")
+    assert "reveals which" in (shared / "README.md").read_text(encoding="utf-8")
     assert len(list(shared.iterdir())) == len(list(folder.iterdir())) - 1
     assert evaluate(shared, held_out) == evaluate(folder, held_out)
     assert "erase" in mvcn("export", folder, "-o", folder, "--overwrite", fails=True)
@@ -133,12 +137,20 @@ def test_a_standalone_file_needs_onnxruntime_alone(mvcn, folder, held_out, tmp_p
     manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8")
     (snippet,), model = re.findall(r"```python\n(.*?)```", manual, re.DOTALL), Classifier.load(folder)
     monkeypatch.chdir(tmp_path)
+    deep = io.BytesIO()
+    Image.fromarray(np.asarray(photo.convert("L")).astype(np.uint16) << 6).save(deep, "PNG")
     for content in odd_photos(photo):
         Path("new.jpg").write_bytes(content)
         exec(snippet, found := {})
         np.testing.assert_array_equal(found["photo"], open_image(content))
         wanted = model.predict(content, probabilities=True)[found["labels"]].iloc[0]
         np.testing.assert_allclose(found["probabilities"], wanted, atol=0.02)
+
+    (graph := onnx.load(file)).metadata_props.add(key="pixel_bits", value="14")
+    onnx.save(graph, file)
+    Path("new.jpg").write_bytes(deep.getvalue())
+    exec(snippet, found := {})
+    np.testing.assert_array_equal(found["photo"], photo.convert("L").convert("RGB"))
 
 
 def test_int8_says_how_often_it_agrees(mvcn, folder, plain, held_out, digit_folders, tmp_path):
@@ -147,14 +159,35 @@ def test_int8_says_how_often_it_agrees(mvcn, folder, plain, held_out, digit_fold
     assert written["int8_photos"] == (len(list(photos.glob("*/*"))) + 1) // 2 and written["int8_agreement"] > 90
     assert file.stat().st_size < 0.5 * plain.stat().st_size and onnx.load(file).opset_import[0].version == 17
     assert evaluate(file, held_out) == pytest.approx(evaluate(plain, held_out), abs=6)
-    assert "at least 10 photos" in mvcn(*command, digit_folders / "novel/train/7", fails=True)
+    assert "at least 60 photos" in mvcn(*command, digit_folders / "novel/train/7", fails=True)
 
 
-def test_an_int8_model_that_answers_otherwise_is_not_written(folder, held_out, tmp_path, monkeypatch):
+def test_an_int8_model_that_answers_otherwise_is_not_written(folder, digit_folders, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_int8, "_rounded", np.negative)
     with pytest.raises(MVCNError, match="keeps its answer for only"):
-        export_onnx(load_classifier(folder), tmp_path / "model.onnx", int8=held_out)
+        export_onnx(load_classifier(folder), tmp_path / "model.onnx", int8=digit_folders / "base/train")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("count", "changed", "refusal"),
+    [(30, 0, None), (30, 1, "more photos"), (200, 12, None), (200, 13, "more photos"), (200, 30, "written: export")],
+)
+def test_int8_needs_a_lower_bound_of_90_percent(count, changed, refusal):
+    full = [at % 3 for at in range(count)]
+    small = [9] * changed + full[changed:]
+    with pytest.raises(MVCNError, match=refusal) if refusal else nullcontext():
+        assert shown_agreement(full, small) == 100 * (count - changed) / count
+
+
+def test_copies_taught_photos_and_photos_of_one_class_show_no_agreement():
+    photos = [Image.new("L", (4, 4), level) for level in range(60)]
+    assert [len(part) for part in split_photos(photos, ())] == [30, 30]
+    for given, taught in [(photos[1:] * 2, ()), (photos, [digest_of(photos[0])])]:
+        with pytest.raises(MVCNError, match="these are 59, without"):
+            split_photos(given, taught)
+    with pytest.raises(MVCNError, match="get one class"):
+        shown_agreement([0] * 50, [0] * 50)
 
 
 def test_rounding_keeps_each_kernels_sum():

@@ -38,8 +38,8 @@ def tiff(values, order="<", deflate=False, planar=False, tags=None, data=None):
     return head + body + struct.pack(f"{order}H", len(fields)) + entries + bytes(4)
 
 
-def seen(source):
-    return np.asarray(open_image(source))
+def seen(source, bits=None):
+    return np.asarray(open_image(source, bits=bits))
 
 
 SAVED = {
@@ -51,29 +51,28 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 15, 16])
 @pytest.mark.parametrize("form", SAVED)
-def test_unscaled_values_give_the_8_bit_photo(form, bits, monkeypatch):
+def test_unscaled_values_give_the_8_bit_photo(form, bits):
     if bits < 16:
         for pixels in (GREY, COLOUR):
-            with pytest.raises(MVCNError, match=r"does not say how many.*MVCN_PIXEL_BITS=12"):
+            with pytest.raises(MVCNError, match=r"does not say how many.*--pixel-bits"):
                 open_image(SAVED[form](in_bits(pixels, bits)))
-        monkeypatch.setenv("MVCN_PIXEL_BITS", str(bits))
-    assert np.array_equal(seen(SAVED[form](in_bits(GREY, bits)))[:, :, 0], GREY)
-    assert np.array_equal(seen(SAVED[form](in_bits(COLOUR, bits))), COLOUR)
+    stated = bits if bits < 16 else None
+    assert np.array_equal(seen(SAVED[form](in_bits(GREY, bits)), stated)[:, :, 0], GREY)
+    assert np.array_equal(seen(SAVED[form](in_bits(COLOUR, bits)), stated), COLOUR)
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])
-def test_other_layouts(bits, tmp_path, monkeypatch):
-    monkeypatch.setenv("MVCN_PIXEL_BITS", str(bits))
+def test_other_layouts(bits, tmp_path):
     values = in_bits(COLOUR, bits)
     opaque = np.dstack([values, np.full_like(GREY, 65535, np.uint16)])
     png = png_bytes(96, 64, 16, [row.astype(">u2").tobytes() for row in values])
     turned = tiff(np.rot90(values), tags={ORIENTATION: 6})
     for data in (png, turned, tiff(values, planar=True), tiff(opaque, tags={338: 2})):
-        assert np.array_equal(seen(data), COLOUR)
+        assert np.array_equal(seen(data, bits), COLOUR)
     Image.fromarray(in_bits(GREY, bits)).save(tmp_path / "grey.png")
-    assert np.array_equal(seen(tmp_path / "grey.png")[:, :, 0], GREY)
+    assert np.array_equal(seen(tmp_path / "grey.png", bits)[:, :, 0], GREY)
 
 
 def test_a_dark_photo_stays_dark_where_the_file_declares_its_bits():
@@ -108,21 +107,24 @@ def test_compressed_planes_are_read_only_with_all_16_bits():
 
 
 @pytest.mark.parametrize("pixels", [GREY, COLOUR, GREY // 8])
-def test_a_hot_pixel_changes_no_other(pixels, monkeypatch):
+def test_a_hot_pixel_changes_no_other(pixels):
     values = in_bits(pixels, 12)
     values[0, 0] = 65535
     assert np.array_equal(seen(tiff(values, tags={MAX_SAMPLE_VALUE: 4095}))[1:], seen(pixels)[1:])
     with pytest.raises(MVCNError, match="does not say how many"):
         open_image(tiff(values))
-    monkeypatch.setenv("MVCN_PIXEL_BITS", "12")
-    assert np.array_equal(seen(tiff(values))[1:], seen(pixels)[1:])
+    assert np.array_equal(seen(tiff(values), 12)[1:], seen(pixels)[1:])
 
 
-@pytest.mark.parametrize(("stated", "cause"), [("10", "more than the 10 bits"), ("twelve", "from 8 to 16")])
-def test_stated_bits_that_cannot_be_right(stated, cause, monkeypatch):
-    monkeypatch.setenv("MVCN_PIXEL_BITS", stated)
-    with pytest.raises(MVCNError, match=cause):
-        open_image(in_bits(GREY, 12))
+def test_stated_bits_that_cannot_be_right():
+    with pytest.raises(MVCNError, match="more than the 10 bits"):
+        open_image(in_bits(GREY, 12), bits=10)
+
+
+def test_a_colour_profile_says_nothing_of_the_depth(tmp_path):
+    Image.fromarray(in_bits(GREY, 14)).save(tmp_path / "a.png", icc_profile=b"any")
+    with pytest.raises(MVCNError, match="does not say how many"):
+        open_image(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize(("scale", "stray"), [(255, 1.02), (255, 900), (255, -0.03), (1, 256.5)])

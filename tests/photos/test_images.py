@@ -49,7 +49,7 @@ def test_half_transparent_blends_with_white():
 
 def test_transparent_value_of_16_bit_grey(tmp_path):
     Image.fromarray(np.array([[1000, 1001]], np.uint16)).save(tmp_path / "a.png", transparency=1000)
-    assert np.asarray(open_image(tmp_path / "a.png"))[0, :, 0].tolist() == [255, 3]
+    assert np.asarray(open_image(tmp_path / "a.png", bits=16))[0, :, 0].tolist() == [255, 3]
 
 
 @pytest.mark.parametrize(

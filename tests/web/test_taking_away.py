@@ -211,13 +211,13 @@ def test_the_compact_file_comes_with_its_size_speed_and_agreement(serve, mvcn, r
     assert not page.view("take")["canFlag"] and "general model" in page.view("sort")["cannotTell"]
     page.step("second_backbone", on=True)
     assert page.view("take")["canFlag"] and not page.view("sort")["cannotTell"]
-    with refused("needs 10 unsorted photos"):
+    with refused("needs 60 unsorted photos"):
         page.fetch("/api/export", {"int8": True})
     for colour in ("pink", "red"):
-        page.add("unsorted", colour, range(10, 16))
+        page.add("unsorted", colour, range(100, 130))
     page.settled()
     made = page.fetch("/api/export", {"int8": True, "familiarity": True})
-    assert (made["agreement"], made["photos"]) == (100, 6) and min(made["speeds"]) > 0
+    assert (made["agreement"], made["photos"]) == (100, 30) and min(made["speeds"]) > 0
     assert made["sizes"][0] == len(page.fetch("/api/model.onnx"))
     answer = mvcn("predict", "work/model.onnx", next((tmp_path / "work/photos").iterdir()), "--json")[0]
     assert answer["familiarity"] is not None

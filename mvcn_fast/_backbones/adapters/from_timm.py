@@ -67,7 +67,8 @@ class TimmAdapter(Adapter):
             for module in network.modules():
                 if getattr(module, "num_classes", None) == before:
                     module.num_classes = len(names)
-            network.pretrained_cfg = {**network.pretrained_cfg, "label_names": list(names)}
+            config = {key: value for key, value in network.pretrained_cfg.items() if key != "label_descriptions"}
+            network.pretrained_cfg = network.default_cfg = config | {"label_names": list(names)}  # a .pkl holds both
 
     def write(self, classifier: LabelledNetwork, folder: Path) -> bool:
         if not is_timm_model(classifier.network):

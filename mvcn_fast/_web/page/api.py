@@ -130,7 +130,7 @@ def teaching_routes(session: Session) -> APIRouter:
     @api.get("/previews/{photo}")
     def preview(photo: str) -> Response:
         """Encoded anew, so that no uploaded byte is ever served."""
-        image = open_image(stored(photo).path, _PREVIEW_SIDE)
+        image = open_image(stored(photo).path, _PREVIEW_SIDE, bits=session.original.pixel_bits)
         return Response(as_jpeg(image, _PREVIEW_SIDE), media_type="image/jpeg", headers=_FOR_GOOD)
 
     return api

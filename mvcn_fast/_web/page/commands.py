@@ -39,7 +39,7 @@ def commands_for(outcome: Outcome, source: Source, workspace: Workspace, output:
         }
         steps.append(("add", [str(inputs / "photos.csv")], options))
     hints = {"arch": source.arch or "", "labels": source.labels or "", "size": str(source.size or "")}
-    hints |= {"mean": source.mean or "", "std": source.std or ""}
+    hints |= {"mean": source.mean or "", "std": source.std or "", "pixel-bits": str(source.pixel_bits or "")}
     return [
         _command(
             action,

@@ -42,7 +42,8 @@ class Explaining:
 
     def answer(self, content: bytes) -> dict[str, Any]:
         """For a frame of the camera, which is not kept."""
-        classifier, image = self._outcome().classifier, open_image(content)
+        classifier = self._outcome().classifier
+        image = open_image(content, bits=classifier.pixel_bits)
         return self._worker.run(lambda: list(classifier.answers([image], 3)))[0].record()
 
     def _named(self, photo: str) -> dict[str, str]:

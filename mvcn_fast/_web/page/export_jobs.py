@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from mvcn_fast._common.errors import MVCNError, briefly
 from mvcn_fast._common.progress import Training
+from mvcn_fast._onnx.agreement import FEWEST_INT8_PHOTOS
 from mvcn_fast._photos.answers import Predictor
 from mvcn_fast._web.page import making
 from mvcn_fast._web.page.apart import run_apart
@@ -19,7 +20,7 @@ from mvcn_fast._web.page.views import Json
 from mvcn_fast._web.page.worker import Progress
 from mvcn_fast.classifier import Classifier, open_predictor
 
-FEWEST_INT8_PHOTOS, FEWEST_DISTILLED_PHOTOS = 10, 60  # the methods' own limits, to refuse at once and in our words
+FEWEST_DISTILLED_PHOTOS = 60  # the method's own limit, to refuse at once and in our words
 _TIMED_PHOTOS = 16
 _TITLES = {"onnx": "Making the ONNX file", "distil": "Training the quick model", "retrain": "Retraining"}
 _Making = Callable[[Path, Path, str | None], Json]

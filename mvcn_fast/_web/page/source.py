@@ -16,7 +16,7 @@ from mvcn_fast._common.model_options import ModelOptions
 from mvcn_fast._web.page.workspace import Workspace
 from mvcn_fast.classifier import Classifier, open_model
 
-_HINTS = ("arch", "labels", "size", "mean", "std")
+_HINTS = ("arch", "labels", "size", "mean", "std", "pixel_bits")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from mvcn_fast._photos.archive import safe_parts
 from mvcn_fast._photos.folders import read_folders
 from mvcn_fast._photos.images import has_image_suffix, open_image
 from mvcn_fast._photos.label_files import LABEL_SUFFIXES
-from mvcn_fast._photos.pixels import cropped
+from mvcn_fast._photos.pixels import ANY_BITS, cropped
 from mvcn_fast._photos.samples import Crop, Listing, ReadingOptions, name_and_box
 from mvcn_fast._photos.walking import holds_classes, is_clutter, subfolders
 from mvcn_fast._web.page.session import Session
@@ -74,12 +74,13 @@ class Uploads:
         if len(session.lesson.places) >= MOST_PHOTOS:
             raise MVCNError(_TOO_MANY)
         label = "" if role == "unsorted" else session.lesson.spelt(label)
+        bits = session.original.pixel_bits
         with _DECODING:
             if box := name_and_box(name)[1]:
-                cropped(open_image(content), box).save(file := io.BytesIO(), "PNG")
+                cropped(open_image(content, bits=bits), box).save(file := io.BytesIO(), "PNG")
                 name, content = f"{name}.png", file.getvalue()
             photo = session.workspace.photos.add(
-                name[-_LONGEST_NAME:], content, self._check_size, step if is_frame else None
+                name[-_LONGEST_NAME:], content, self._check_size, step if is_frame else None, bits
             )
         with session.turn:
             place = session.lesson.places.get(photo)
@@ -94,7 +95,7 @@ class Uploads:
     def _check_size(self, file: Path) -> None:
         if self._resizes:
             return
-        database, size = self._session.workspace.database, open_image(file).size
+        database, size = self._session.workspace.database, open_image(file, bits=ANY_BITS).size
         with self._session.turn:
             needed = self._session.original.backbones[0].photo_size or database.note("photo size") or size
             database.set_note("photo size", needed)

@@ -134,7 +134,14 @@ class Photos(Mapping[str, Photo]):
     def __len__(self) -> int:
         return len(self._photos)
 
-    def add(self, name: str, content: bytes, check: Callable[[Path], None], burst: str | None = None) -> str:
+    def add(
+        self,
+        name: str,
+        content: bytes,
+        check: Callable[[Path], None],
+        burst: str | None = None,
+        bits: int | None = None,
+    ) -> str:
         """The photo's id. What does not decode, or fails `check`, is not kept."""
         photo = hashlib.sha256(content).hexdigest()[:20]
         if (known := self._photos.get(photo)) and known.path.is_file() and known.thumbnail.is_file():
@@ -144,7 +151,7 @@ class Photos(Mapping[str, Photo]):
         with replacing_file(self._folder / "photos" / file) as draft:
             draft.write_bytes(content)
             try:
-                image = open_image(draft, LEAST_SIDE)
+                image = open_image(draft, LEAST_SIDE, bits=bits)
             except MVCNError as error:
                 raise MVCNError(str(error).removeprefix(f"Cannot read {draft}: ").rstrip(".")) from error
             check(draft)

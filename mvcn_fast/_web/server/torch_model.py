@@ -29,7 +29,7 @@ class TorchModel:
         self._turn = nullcontext() if is_safe_in_threads(model.backbones) else threading.Lock()
 
     def prepare(self, photo: Any) -> _Prepared:
-        image = open_image(photo, *self._detail)
+        image = open_image(photo, *self._detail, self._model.pixel_bits)
         with self._turn:
             inputs = inputs_for(self._model.backbones, image)
         return _Prepared(inputs, inputs[0][0].shape)

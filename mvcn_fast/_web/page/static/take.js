@@ -66,6 +66,9 @@ export function take() {
   return { element: [heading("Take away", lead), body], show };
 }
 
+const REVEALS =
+  "A model that learnt from few photos still reveals which they were, to anyone who has it and some photos to try.";
+
 function saving(control) {
   const [folder, forHandingOn, submit] = [folderField("Folder"), checkbox(), h("button.primary", {}, "Save")];
   const [saved, serving] = [h("p.done", { role: "status" }), h("div.stack")];
@@ -96,7 +99,8 @@ function saving(control) {
     "Save the model",
     "It goes into a folder on the computer that runs mvcn. You can use it from there, or teach it further.",
     h("form.row", { onsubmit }, folder, submit),
-    choice(forHandingOn, "It is for someone else: leave out what it remembers of my photos"),
+    choice(forHandingOn, "It is for someone else: leave out its history and what it remembers of my photos"),
+    h("p.quiet", {}, REVEALS),
     saved,
     serving,
   );
@@ -186,7 +190,8 @@ function onnx(control) {
   ];
   const element = card(
     "One file for apps and devices",
-    "An ONNX file takes a photo of any size, and needs only onnxruntime. It holds the model and the names of its classes, and no memory of your photos.",
+    "An ONNX file takes a photo of any size, and needs only onnxruntime. It holds the model and the names of its classes, and no history or memory of your photos.",
+    h("p.quiet", {}, REVEALS),
     choice(int8, "Make it compact (int8): smaller and often quicker, but a few answers may change"),
     flagging,
     h("div.row", {}, make),
