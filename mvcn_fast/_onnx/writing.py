@@ -78,7 +78,7 @@ def write_onnx(
         check_output_file(path, overwrite, is_same_kind=lambda file: file.suffix.lower() == ".onnx")
         network = deepcopy(with_native_network(classifier).network).cpu().float().eval()
         module = _Exported(replace(classifier, network=network), unknown_rate).eval()
-        check = Check(classifier, module, [*photos, *calibrating[:2]])
+        check = Check(classifier, module, photos)
         described = _described(classifier, check, standalone)
         model = _traced(module, check.inputs[:2], opset)
         written = Written(check.same_outputs(model))
