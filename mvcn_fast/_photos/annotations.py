@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from operator import truediv
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from mvcn_fast._common.errors import MVCNError, briefly
 
-COCO_HEADER = ["file", "label", "left", "top", "width", "height"]
-VOC_HEADER = ["file", "label", "xmin", "ymin", "xmax", "ymax"]
+BOX_HEADER = ["file", "label", "xmin", "ymin", "xmax", "ymax"]
 
 
 def is_coco(content: Any) -> bool:
@@ -19,13 +20,16 @@ def is_coco(content: Any) -> bool:
 
 def coco_rows(content: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
     """A crowd's box holds many things, so it is no photo of one."""
-    files = {str(image["id"]): image["file_name"] for image in content["images"]}
+    images = {str(image["id"]): image for image in content["images"]}
     names = {str(category["id"]): category["name"] for category in content["categories"]}
     for at, each in enumerate(content["annotations"], 1):
         if not each.get("iscrowd"):
-            file, name = files.get(str(each["image_id"])), names.get(str(each["category_id"]))
-            # An outline without a box must not pass for the whole photo.
-            yield f"annotation {at}", [file, name, *(each.get("bbox") or ["no bbox"] * bool(each.get("segmentation")))]
+            image, name = images.get(str(each["image_id"]), {}), names.get(str(each["category_id"]))
+            edges: list[Any] = ["no bbox"] * bool(each.get("segmentation"))  # an outline is not the whole photo
+            if each.get("bbox"):
+                left, top, width, height = map(float, each["bbox"])
+                edges = _as_shares([left, top, left + width, top + height], image.get("width"), image.get("height"))
+            yield f"annotation {at}", [image.get("file_name"), name, *edges]
 
 
 def voc_rows(files: Iterable[Path], photos: Iterable[Path]) -> Iterator[tuple[str, list[str]]]:
@@ -47,5 +51,15 @@ def voc_rows(files: Iterable[Path], photos: Iterable[Path]) -> Iterator[tuple[st
         if others:
             raise MVCNError(f"Cannot tell whether {file} speaks of {photo} or of {others[0]}: move one away.")
         for at, each in enumerate(annotation.findall("object"), 1):
-            edges = [each.findtext(f"bndbox/{edge}") or f"no {edge}" for edge in VOC_HEADER[2:]]
+            edges = [each.findtext(f"bndbox/{edge}") or f"no {edge}" for edge in BOX_HEADER[2:]]
+            edges = _as_shares(edges, annotation.findtext("size/width"), annotation.findtext("size/height"))
             yield f"object {at} of {file.name}", [str(photo), each.findtext("name", ""), *edges]
+
+
+def _as_shares(edges: list[Any], width: Any, height: Any) -> list[Any]:
+    """Relative to the size that the annotation states, so that they hold for photos that were resized since."""
+    with suppress(TypeError, ValueError, ZeroDivisionError):  # no size is stated, or the table names the faulty number
+        if max(numbers := list(map(float, edges))) > 1:
+            shares = map(truediv, numbers, (float(width), float(height)) * 2)
+            return [f"{min(max(share, 0), 1):.7f}" for share in shares]
+    return edges

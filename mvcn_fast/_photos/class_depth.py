@@ -38,7 +38,8 @@ def choose_depth(places: Collection[Place], source: str, *, may_refuse: bool) ->
         return 1
     readings = _readings(places, range(1, deepest + 1))
     are_dates = depth > 1 and all(_DATE.fullmatch(place[-1]) for place in below)  # one class's days, or classes?
-    if may_refuse and (are_dates or (is_merging and _look_like_classes(below.values()))):
+    are_years = all(_DATE.fullmatch(place[-1]) or re.fullmatch(r"(19|20)\d\d", place[-1]) for place in below)
+    if may_refuse and (are_dates or (is_merging and (are_years or _look_like_classes(below.values())))):
         raise MVCNError(f"Cannot tell which folders in {source} are the classes: {readings}. Pass the one you mean.")
     warnings.warn(f"Took the classes in {source} from depth {depth}: {readings}.", stacklevel=2)
     return depth

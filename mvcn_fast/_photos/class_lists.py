@@ -24,7 +24,8 @@ def read_descriptions(path: Path, encoding: str | None = None) -> dict[str, str]
         keys = ["label", "description"]
     described = [at for at, key in enumerate(keys) if _DESCRIPTION.fullmatch(key)]
     others = [at for at, key in enumerate(keys) if key and at not in described]
-    labels = _name_columns(keys, rows) or others
+    named = [at for at in others if not _NUMBER.fullmatch(keys[at])]
+    labels = [at for at in others if keys[at] == "label"] or named or others
     if len(described) != 1 or len(labels) != 1 or not any(row.cell(described[0]) for row in rows):
         raise MVCNError(f"{path} needs a first line that heads one column label and one description, and rows below.")
     found: dict[str, str] = {}

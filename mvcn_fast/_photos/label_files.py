@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mvcn_fast._common.errors import MVCNError
-from mvcn_fast._photos.annotations import VOC_HEADER, voc_rows
+from mvcn_fast._photos.annotations import BOX_HEADER, voc_rows
 from mvcn_fast._photos.images import is_image, placeholder
 from mvcn_fast._photos.photo_names import PhotoNames, is_file_header, role_below
 from mvcn_fast._photos.rows import TABLE_SUFFIXES, Row, number, spread
@@ -143,7 +143,7 @@ class LabelFiles:
         files = [file for file in files if file.suffix.lower() == ".xml" and _VOC.search(_start_of(file))]
         if not (rows := [Row(*row) for row in voc_rows(files, self.photos)]):
             return {}
-        file, table = self.root / "*.xml", Table(VOC_HEADER, rows, PhotoNames(self.root))
+        file, table = self.root / "*.xml", Table(BOX_HEADER, rows, PhotoNames(self.root))
         return {file: read_table(file, self.options, table)}
 
     def _refuse(self, file: Path, cause: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Tell segmentation masks from the photos that they lie beside."""
 
+import os
 import re
 import warnings
 from collections import defaultdict
@@ -13,11 +14,12 @@ from mvcn_fast._photos.walking import names_no_class
 
 _WORD = r"(masks?|seg|segmentations?|gt|ground[ _-]?truth|trimaps?)"
 _NAMED = re.compile(rf"[ _.-]{_WORD}([ _-]?\d+)?$|^{_WORD}[ _.-]|(?<=\d){_WORD}$", re.IGNORECASE)
+_HINT = re.compile(rf"(?<![a-z])({_WORD}|labels?|annotations?)(?![a-z])", re.IGNORECASE)
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm")
 
 
 def without_masks(files: Iterable[Path]) -> list[Path]:
-    """A mask is named for a photo beside it, and either says that it is a mask or has next to no colours."""
+    """A mask shows two of three signs: a photo of its name beside it, a word such as "mask", and next to no colours."""
     files, beside = list(files), defaultdict(list)
     for file in files:
         beside[file.parent, file.stem].append(file)
@@ -37,7 +39,12 @@ def without_masks(files: Iterable[Path]) -> list[Path]:
         found = twins(folder, *stems) if file.suffix.lower() in _LOSSLESS else []
         return bool(found) and _is_flat(file) and not all(map(_is_flat, found))
 
-    if masks := set(filter(is_mask, files)):
+    # Below the folder that all share, whose own name says nothing of any one file.
+    shared = len(Path(os.path.commonpath([file.parent for file in files] or [""])).parts)
+    hinted = [
+        file for file in files if file.suffix.lower() in _LOSSLESS and _HINT.search("/".join(file.parts[shared:]))
+    ]
+    if masks := {*filter(is_mask, files), *filter(_is_flat, hinted)}:
         named = abridge(sorted(f"{mask.parent.name}/{mask.name}" for mask in masks), 3)
         warnings.warn(f"Left out the masks of other photos: {named}. Rename any that is a photo.", stacklevel=2)
     return [file for file in files if file not in masks]

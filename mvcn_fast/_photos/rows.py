@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mvcn_fast._common.errors import MVCNError, briefly
-from mvcn_fast._photos.annotations import COCO_HEADER, coco_rows, is_coco
+from mvcn_fast._photos.annotations import BOX_HEADER, coco_rows, is_coco
 from mvcn_fast._photos.images import has_image_suffix, is_in_memory, placeholder, plain_photo
 from mvcn_fast._photos.samples import clean_label
 
@@ -204,7 +204,7 @@ def _json(text: str, path: Path) -> Sheet:
         lines = enumerate(text.split("\n"), 1)  # `splitlines` would also split inside strings
         records = {f"line {at}": _parsed(line) for at, line in lines if line.strip()}
     elif is_coco(content := _parsed(text)):
-        return Sheet(COCO_HEADER, [Row(place, list(map(cell_text, cells))) for place, cells in coco_rows(content)])
+        return Sheet(BOX_HEADER, [Row(place, list(map(cell_text, cells))) for place, cells in coco_rows(content)])
     elif isinstance(content, dict):
         records = {f"entry {at}": {"file": key, "label": content[key]} for at, key in enumerate(content, 1)}
     else:

@@ -99,7 +99,10 @@ def with_settings(memory: Memory, recipe: Recipe, **given: Any) -> Memory:
     """Return `memory` with the recipe's balance and limit and the `given` settings, but for those that are None."""
     given |= {name: getattr(recipe, name, None) for name in ("balance", "max_forgetting")}
     if given["max_forgetting"] is not None and not memory.counts[~memory.added].any():
-        raise MVCNError("max_forgetting is measured on photos of the old classes: give some as base_data (--base-data)")
+        raise MVCNError(
+            "max_forgetting is measured on photos of old classes, and the model remembers none: "
+            "give some as base_data (--base-data)"
+        )
     if given["balance"] is not None and given["max_forgetting"] is None:  # a new balance replaces an earlier limit
         memory = replace(memory, settings=replace(memory.settings, max_forgetting=None))
     return replace(memory, settings=replace(memory.settings, **{name: v for name, v in given.items() if v is not None}))

@@ -91,6 +91,8 @@ def _check_photos_of(base: Model, originals: Sequence[int]) -> None:
         raise MVCNError(
             f"a merge of original classes can lose their photos, so it needs {_TO_MERGE} or more of each: first add "
             f"photos of {abridge(lacking)} with `extend=True` or `--extend`"
+            + ", and with `keep_statistics=True` or `--statistics`, so that it remembers them"
+            * (not base.keeps_memory)
         )
 
 

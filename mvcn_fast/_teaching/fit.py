@@ -99,6 +99,12 @@ class Fit(Generic[AnyModel]):
             self.round.photos.copies,
             is_solved,
         )
+        report, limit = make_report(model, memory, solution, lesson), getattr(self.recipe, "max_forgetting", None)
+        if is_solved and limit is not None and round(loss := report.measured_base_loss or 0, 3) > limit:
+            raise MVCNError(
+                f"the photos of old classes lose {loss:.0f} points to each other's corrections, so max_forgetting "
+                f"cannot hold them to {limit:g}: raise it, or add more photos of those classes with --extend"
+            )
         return replace(
             model,
             head=solution.head,
@@ -107,7 +113,7 @@ class Fit(Generic[AnyModel]):
             keeps_memory=keeps,
             settings=asdict(memory.settings),
             history=(*model.history, *(Change(action, photos) for action, photos in counts.items() if photos)),
-            report=make_report(model, memory, solution, lesson),
+            report=report,
         )
 
     @property

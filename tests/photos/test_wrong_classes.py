@@ -127,6 +127,37 @@ def test_masks_are_not_taught(mask, tmp_path):
         assert named(read_split(tmp_path).train) == "cat:a.jpg cat:a_2.png masks:a.jpg masks:b_mask.jpg"
 
 
+@pytest.mark.parametrize("mask", ["cat/mask_0.png", "cat/labels/a.png", "cat_masks/a.png", "ground_truth/cat/0.png"])
+def test_a_flat_picture_that_is_called_a_mask_needs_no_twin(mask, tmp_path):
+    (download(tmp_path, "cat/a.jpg dog/b.jpg") / mask).parent.mkdir(exist_ok=True, parents=True)
+    Image.new("L", (16, 16)).save(tmp_path / mask)
+    with pytest.warns(UserWarning, match="Left out the masks"):
+        assert named(read_split(tmp_path).train) == "cat:a.jpg dog:b.jpg"
+
+
+def test_years_above_the_classes_are_refused(tmp_path):
+    with pytest.raises(MVCNError, match="Cannot tell which folders"):
+        read_split(download(tmp_path, "2023/cat/a.jpg 2023/dog/b.jpg 2024/cat/c.jpg 2024/dog/d.jpg"))
+
+
+def test_descriptions_belong_to_the_column_headed_label(tmp_path):
+    (table := tmp_path / "words.csv").write_text("Label,Name,Description\n1182,Oat milk,a carton")
+    assert read_descriptions(table) == {"1182": "a carton"}
+    table.write_text("SKU,Category,Description\nS1,dairy,a carton")
+    with pytest.raises(MVCNError, match="heads one column label"):
+        read_descriptions(table)
+
+
+def test_boxes_follow_photos_that_were_resized(tmp_path):
+    content = {
+        "images": [{"id": 1, "file_name": "a.jpg", "width": 1000, "height": 500}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [500, 0, 600, 250]}],
+        "categories": [{"id": 1, "name": "dent"}],
+    }
+    (sample,) = read_split(download(tmp_path, "a.jpg", {"boxes.json": json.dumps(content)})).train
+    assert tuple(sample.image.box) == (0.5, 0, 1, 0.5)
+
+
 def test_google_takeout(tmp_path):
     files = {
         f"{name}.supplemental-metadata.json": json.dumps({"title": name[4:]}) for name in ("cat/a.JPG", "dog/b.JPG")
