@@ -45,6 +45,7 @@ def run_benchmark(
     size: int | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    pixel_bits: int | None = None,
     trust_pickle: bool = False,
     cache: str | Path | None = None,
     device: str | torch.device | None = None,
@@ -69,12 +70,14 @@ def run_benchmark(
     - `encoding`, `class_depth`: How `base` and `novel` are read, as for `novel_learner`.
     - `arch`, `vocab`, `transform`, `size`, `mean`, `std`, `trust_pickle`: What `model` is, as for `novel_learner`.
       Without `vocab`, a checkpoint of the paper's authors takes the base classes' names in sorted order.
+    - `pixel_bits`: As in `Classifier.load`.
     - `cache`: The folder for features, by default beside torch's downloads.
     """
-    hints = {"arch": arch, "vocab": vocab, "transform": transform, "size": size, "mean": mean, "std": std}
+    hints: dict[str, Any] = {"arch": arch, "vocab": vocab, "transform": transform}
+    hints |= {"size": size, "mean": mean, "std": std}
     if model is None and any(hint is not None for hint in hints.values()):
         raise MVCNError("--arch, --labels, --size, --mean, --std and `transform` describe a model: give one")
-    hints["trust_pickle"] = trust_pickle
+    hints |= {"trust_pickle": trust_pickle, "pixel_bits": pixel_bits}
     counts = {"ways": ways, "queries": queries, "episodes": episodes, "slow_episodes": slow_episodes, "views": views}
     settings = make_settings(preset, shots, augmentation=augmentation, seed=seed, **counts)
     device = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))

@@ -74,9 +74,10 @@ def test_no_revise_old_lasts(base, second, colours, tmp_path, mvcn, statistics):
 def test_no_statistics_lasts_until_they_are_asked_for(base, colours, tmp_path, mvcn):
     model, more = tmp_path / "model", write_photos(tmp_path / "more", ["café, au lait"])
     mvcn("add", base, colours / "new", "-o", model, "--no-statistics")
-    for command, *arguments in [["add", colours / "later"], ["merge", "007", "white", "--into", "pale"]]:
+    for command, *arguments in [["add", colours / "later"], ["remove", "white"]]:
         mvcn(command, model, *arguments, "-o", model, "--overwrite")
         assert not (model / "statistics.tensors").exists()
+    assert "--statistics" in mvcn("merge", model, "007", "pink", "--into", "pale", "-o", tmp_path / "no", fails=True)
     assert opened(add_classes(load_classifier(model), more)).memory is None
     mvcn("add", model, more, "-o", model, "--overwrite", "--statistics")
     assert opened(model).memory.counts.tolist() == [0] * 5 + [4]

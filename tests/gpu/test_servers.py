@@ -128,11 +128,10 @@ def test_the_page_from_teaching_to_distilling(base, tmp_path, assert_on_cpu, dev
         assert answer(page.get(f"/api/why/{photos[0]['id']}"))[0]["label"] == photos[0]["label"]
 
         change(page, "rename", classes=["007"], name="yellow")
-        change(page, "remove", classes=["green"])
         change(page, "rename", classes=["blue"], name="cool")
-        assert {each["label"] for each in view(page, "sort")["photos"]} == {"cool", "red", "yellow", "white"}
+        assert {each["label"] for each in view(page, "sort")["photos"]} == {"cool", "green", "red", "yellow", "white"}
         made = answer(page.post("/api/distil", json={"folder": "quick"}))
-        assert made["agreement"] > 80 and len(load_classifier(made["saved"], device="cpu").dls.vocab) == 4
+        assert made["agreement"] > 80 and len(load_classifier(made["saved"], device="cpu").dls.vocab) == 5
         drop(page, "unsorted", "white", [30])
         assert len(view(page, "sort")["photos"]) == 51
         assert_on_cpu(page, answer(page.post("/api/save", json={"folder": "edited"}))["saved"])

@@ -28,7 +28,7 @@ class Client(httpx.Client):
 class Held:
     """A model that answers while `go` is set. A photo is a number: its second logit, and its familiarity in percent."""
 
-    names, gives_familiarity = ("a", "b"), False
+    names, gives_familiarity, why_no_familiarity = ("a", "b"), False, "It cannot tell."
 
     def __init__(self):
         self.go, self.prepared, self.batches = threading.Event(), [], []
