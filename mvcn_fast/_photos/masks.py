@@ -40,7 +40,7 @@ def without_masks(files: Iterable[Path]) -> list[Path]:
         return bool(found) and _is_flat(file) and not all(map(_is_flat, found))
 
     # Below the folder that all share, whose own name says nothing of any one file.
-    shared = len(Path(os.path.commonpath([file.parent for file in files] or [""])).parts)
+    shared = len(Path(os.path.commonpath([file.parent for file in files] or [Path()])).parts)
     hinted = [
         file for file in files if file.suffix.lower() in _LOSSLESS and _HINT.search("/".join(file.parts[shared:]))
     ]
