@@ -122,7 +122,7 @@ def timing():
     print(
         f"fine_tune: {peer[0]:.1f} in {peer[1]:.0f} s; retrain: {accuracy(retrained, data.test):.1f} in {seconds:.0f} s"
     )
-    check("time of retrain, against one run of fine_tune", seconds / peer[1], 1.5, 2, 0.5, higher_is_better=False)
+    check("time of retrain, against one run of fine_tune", seconds / peer[1], 0.9, 2, 0.3, higher_is_better=False)
 
 
 def main():

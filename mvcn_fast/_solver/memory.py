@@ -82,7 +82,9 @@ class Memory:
         """Return all but `second_width` and `settings`, under the names that a file gives them."""
         original = {"original.weight": self.original.weight, "original.bias": self.original.bias}
         names = {} if self.names is None else {"names": self.names}
-        return {**original, **{name: getattr(self, name) for name in _TENSORS}, **names}
+        # Early releases of safetensors cannot read an empty tensor.
+        kept = {name: getattr(self, name) for name in _TENSORS if name != "middles" or self.middles.numel()}
+        return {**original, **kept, **names}
 
     @property
     def own_width(self) -> int:
