@@ -65,7 +65,8 @@ def encoder_folder(folder, kind="DINOv3ViTModel"):
     images = {"Siglip2": {"patch_size": 8, "max_num_patches": 16}, "CLIP": {"size": 32, "crop_size": square}}
     kind = getattr(transformers, kind)
     kind(kind.config_class(**sizes)).save_pretrained(folder)
-    image_processor = getattr(transformers, f"{'DINOv3ViT' if 'DINO' in family else family}ImageProcessor")
+    name = f"{'DINOv3ViT' if 'DINO' in family else family}ImageProcessor"
+    image_processor = getattr(transformers, name, None) or getattr(transformers, f"{name}Fast")  # in transformers 5.0
     image_processor(**images.get(family, {"size": square})).save_pretrained(folder)
     return folder
 
