@@ -188,7 +188,8 @@ def _divided(
             held_out += [*candidates.values()][:count]
     out = set(seen.digests([sample.image for sample in held_out]))
     train = [sample for sample in labelled if seen.digests([sample.image])[0] not in out]
-    unlabelled = [photo for photo in begun.photos.unlabelled if seen.digests([photo])[0] not in given | out]
+    with_label = given | out
+    unlabelled = [photo for photo in begun.photos.unlabelled if seen.digests([photo])[0] not in with_label]
     if len(train) + len(unlabelled) < _FEWEST_PHOTOS or not held_out:
         raise MVCNError(
             f"{len(labelled)} labelled photos are too few to train a network and to test it: "
